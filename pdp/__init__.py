@@ -1,0 +1,3 @@
+"""A policy decision point for LLM gateways."""
+
+__version__ = "0.1.0"
