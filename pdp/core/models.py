@@ -1,0 +1,42 @@
+"""Model names, aliases and allow-lists."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pdp.core.errors import Invalid
+from pdp.core.names import check_name, quoted
+
+MAX_MODELS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class AllowList:
+    models: frozenset[str]
+    prefixes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, entries: Sequence[str], aliases: Mapping[str, str]) -> "AllowList":
+        return cls(
+            frozenset(aliases.get(entry, entry) for entry in entries if not entry.endswith("*")),
+            tuple(entry[:-1] for entry in entries if entry.endswith("*")),
+        )
+
+    def covers(self, resolved_model: str) -> bool:
+        return resolved_model in self.models or resolved_model.startswith(self.prefixes)
+
+
+def check_entry(entry: str, field: str = "") -> str:
+    entry = check_name(entry, field)
+    if "*" in entry[:-1]:
+        raise Invalid(f"{field} may have a * only at its end: {quoted(entry)}".lstrip())
+    return entry
+
+
+def check_list_size(size: int, field: str) -> None:
+    if size > MAX_MODELS:
+        raise Invalid(f"{field} has {size:,} entries; the limit is {MAX_MODELS:,} models in a list")
+
+
+def resolve_aliases(models: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """Map each alias to its model."""
+    return {alias: model for model, aliases in models.items() for alias in aliases if alias != model}

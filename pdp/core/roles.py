@@ -1,0 +1,122 @@
+"""Project roles: who may do what in a project."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from pdp.core.errors import Invalid
+from pdp.core.names import check_identifier, check_name, quoted, suggestion
+
+
+class SubjectType(IntEnum):
+    """Numbered as in the API, like Role and Effect."""
+
+    USER = 1
+    API_APP = 2
+    MCP_CLIENT = 3
+    AGENT = 4
+    SYSTEM = 5
+    WORKER = 6
+
+
+class Role(IntEnum):
+    VIEWER = 1
+    OPERATOR = 2
+    ADMIN = 3
+    OWNER = 4
+
+
+class Effect(IntEnum):
+    ALLOW = 1
+    DENY = 2
+    REQUIRE_APPROVAL = 3
+
+
+# The least role that has each permission. The viewer's are the reads.
+LEAST_ROLE = {
+    "project.read": Role.VIEWER,
+    "policy.read": Role.VIEWER,
+    "usage.read": Role.VIEWER,
+    "run.read": Role.VIEWER,
+    "model.invoke": Role.OPERATOR,
+    "run.start": Role.OPERATOR,
+    "run.stop": Role.OPERATOR,
+    "secret.use": Role.OPERATOR,
+    "tool.call:NAME": Role.OPERATOR,
+    "policy.manage": Role.ADMIN,
+    "secret.manage": Role.ADMIN,
+    "worker.manage": Role.ADMIN,
+    "approval.decide": Role.ADMIN,
+    "project.manage": Role.OWNER,
+}
+
+
+class Subject(NamedTuple):
+    type: SubjectType
+    id: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Subject":
+        kind, colon, name = text.partition(":")
+        if not colon or kind.upper() not in SubjectType.__members__:
+            kinds = ", ".join(member.name.lower() for member in SubjectType)
+            raise Invalid(f"a subject is TYPE:ID with a type from {kinds}; not {quoted(text)}")
+        return cls(SubjectType[kind.upper()], check_name(name, "the subject's id"))
+
+    def __str__(self) -> str:
+        return f"{self.type.name.lower()}:{self.id}"
+
+
+class Actor(NamedTuple):
+    """A caller of the admin API."""
+
+    subject: Subject
+    super_admin: bool
+
+
+class Fence(NamedTuple):
+    project_version: int
+    binding_version: int
+
+
+class Standing(NamedTuple):
+    """Where one subject stands in one project."""
+
+    archived: bool
+    role: Role | None
+    fence: Fence
+
+
+class Authorization(NamedTuple):
+    effect: Effect
+    reason: str
+
+
+def least_role(permission: str) -> Role:
+    if permission.startswith("tool.call:"):
+        check_identifier(permission.removeprefix("tool.call:"), "the tool name in permission", longest=128)
+        return LEAST_ROLE["tool.call:NAME"]
+    if permission not in LEAST_ROLE:
+        raise Invalid(f"permission {quoted(permission)} is unknown{suggestion(permission, LEAST_ROLE)}")
+    return LEAST_ROLE[permission]
+
+
+def authorize(
+    project: str, subject: Subject, needed: Role, standing: Standing | None, expected: Fence | None = None
+) -> Authorization:
+    """The first condition that holds decides."""
+    is_read = needed is Role.VIEWER
+    if not project:
+        return Authorization(Effect.DENY, "project_scope_required")
+    if standing is None:
+        return Authorization(Effect.DENY, "project_not_found")
+    if expected is not None and expected != standing.fence:
+        return Authorization(Effect.DENY, "fence_stale")
+    if standing.role is None:
+        return Authorization(Effect.DENY, "subject_unbound")
+    if standing.archived and not is_read:
+        return Authorization(Effect.DENY, "project_archived")
+    if standing.role < needed:
+        return Authorization(Effect.DENY, "permission_missing")
+    if subject.type is SubjectType.AGENT and not is_read:
+        return Authorization(Effect.REQUIRE_APPROVAL, "agent_action_requires_approval")
+    return Authorization(Effect.ALLOW, "role_grant")
