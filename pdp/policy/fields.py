@@ -1,0 +1,67 @@
+"""Field types that read text as its author meant it, shared by every file format."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from pdp.core.errors import Invalid
+from pdp.core.names import check_name, quoted
+
+_NUMBER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
+_DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|\u03bcs|ms|s|m|h)")
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+class Strict(BaseModel):
+    """An unknown field is an error: it may come from a newer schema."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True)
+
+
+def whole_number(value: Any) -> int:
+    """Reads 300, "300", 1_000 and 2e+06, and refuses what could be read in two ways."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, str):
+        raise Invalid("must be a whole number")
+    if _NUMBER.fullmatch(value) and (number := Decimal(value)) == int(number):
+        # 1.000 is a thousand in half the world.
+        if re.fullmatch(r"[-+]?[1-9][0-9]{0,2}\.000", value):
+            raise Invalid(f"{quoted(value)} is ambiguous: write it without the dot")
+        return int(number)
+    if re.fullmatch(r"0[0-9_]+", value):
+        raise Invalid(f"{quoted(value)} has a leading zero, which some tools read as octal")
+    raise Invalid(f"must be a whole number such as 1000 or 1_000, not {quoted(value)}")
+
+
+def duration_seconds(value: Any) -> float:
+    """Reads a Go duration."""
+    text = value.removeprefix("+") if isinstance(value, str) and len(value) < 100 else ""
+    parts = _DURATION_PART.findall(text)
+    if not parts or "".join(number + unit for number, unit in parts) != text:
+        raise Invalid("must be a duration such as 10s or 1m30s")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+
+
+def _not_null(value: Any) -> Any:
+    if value is None:
+        raise Invalid("is empty")
+    return value
+
+
+def _empty_if_null(value: Any) -> Any:
+    return {} if value is None else value
+
+
+# A field may be left out, but one that is written with no value was probably cut short.
+NotNull = BeforeValidator(_not_null)
+EmptyIfNull = BeforeValidator(_empty_if_null)
+AsWhole = BeforeValidator(whole_number)
+Name = Annotated[
+    str,
+    AfterValidator(lambda text: check_name(text)),
+    WithJsonSchema({"type": ["string", "number", "boolean"], "minLength": 1, "maxLength": 255}),
+]

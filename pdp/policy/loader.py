@@ -1,0 +1,144 @@
+"""All the files together: what they hold, or everything that is wrong with them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+
+from pdp.core.names import quoted
+from pdp.core.rules import Dimension, Policy, location
+from pdp.core.snapshot import FileRules, index_files
+from pdp.policy.child import parse_all, parse_all_in_child
+from pdp.policy.config import Config, read_config
+from pdp.policy.problems import Problem, Refused
+from pdp.policy.scan import Identity, Scan, scan
+from pdp.policy.tree import read_bytes
+
+MAX_POLICIES = 200_000
+# About fifty policies: a few milliseconds of the GIL, against the third of a second that a child takes to start.
+_PARSE_INLINE_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class PolicySet:
+    policies: Sequence[Policy]
+    config: Config
+    warnings: Sequence[Problem]
+
+    def index(self) -> FileRules:
+        return index_files(self.policies, self.config.aliases(), self.config.team_records())
+
+
+@dataclass
+class _Parsed:
+    identity: Identity
+    policies: list[Policy] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Loader:
+    """Parses only the files that changed since the last load."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        config_file: str | None = None,
+        enforced: Set[Dimension] = frozenset(Dimension),
+        allow_empty: bool = False,
+    ) -> None:
+        self._paths = paths
+        self._config_file = config_file
+        self._enforced = enforced
+        self._allow_empty = allow_empty
+        self._parsed: dict[str, _Parsed] = {}
+        self._config: tuple[Identity | None, Config] = None, Config()
+        self._in_force: set[str] = set()
+
+    def scan(self) -> Scan:
+        return scan(self._paths, self._config_file)
+
+    def load(
+        self, found: Scan, *, serving: bool = False, progress: Callable[[int], None] | None = None
+    ) -> PolicySet:
+        """Raises Refused. `progress` is told how many policies have been parsed."""
+        problems, warnings = list(found.problems), list(found.warnings)
+        problems += self._refresh_config(found.config)
+        problems += self._refresh_policies(found, serving, progress)
+        policies: list[Policy] = []
+        for file, parsed in self._parsed.items():
+            policies += parsed.policies
+            problems += parsed.problems
+            if parsed.policies or parsed.problems:
+                continue
+            if file in self._in_force:
+                problems.append(Problem(file, 0, "lost all its policies; to remove them, delete the file"))
+            else:
+                warnings.append(Problem(file, 0, "holds no policy"))
+        problems += _repeated_names(policies)
+        if self._paths and not (policies or problems or self._allow_empty):
+            message = "no policy is here, as with a wrong mount; if that is meant, pass --allow-empty"
+            problems += [Problem(path, 0, message) for path in self._paths]
+        if problems:
+            raise Refused(problems)
+        return PolicySet(policies, self._config[1], warnings)
+
+    def mark_in_force(self) -> None:
+        """Note that the last load is being served, so that emptying one of its files is a bad edit."""
+        self._in_force = {file for file, parsed in self._parsed.items() if parsed.policies}
+        if self._config_file and self._config[1].model_fields_set:
+            self._in_force.add(self._config_file)
+
+    def _refresh_config(self, identity: Identity | None) -> Sequence[Problem]:
+        if self._config_file and identity and identity != self._config[0]:
+            try:
+                config = read_config(self._config_file, self._enforced)
+            except Refused as refusal:
+                return refusal.problems
+            if self._config_file in self._in_force and not config.model_fields_set:
+                return [Problem(self._config_file, 0, "lost all its settings")]
+            self._config = identity, config
+        return []
+
+    def _refresh_policies(
+        self, found: Scan, serving: bool, progress: Callable[[int], None] | None
+    ) -> list[Problem]:
+        unreadable: list[Problem] = []
+        current: dict[str, _Parsed] = {}
+        changed = []
+        for file, identity in found.files.items():
+            if (known := self._parsed.get(file)) and known.identity == identity:
+                current[file] = known
+            else:
+                changed.append(file)
+
+        def contents() -> Iterator[tuple[str, bytes]]:
+            for file in changed:
+                try:
+                    data = read_bytes(file)
+                except Refused as refusal:
+                    # Not remembered: a fault in reading can pass while the file stays the same.
+                    unreadable.extend(refusal.problems)
+                else:
+                    current[file] = _Parsed(found.files[file])
+                    yield file, data
+
+        large = sum(found.files[file].size for file in changed) > _PARSE_INLINE_BYTES
+        count = sum(len(parsed.policies) for parsed in current.values())
+        for item in (parse_all_in_child if serving and large else parse_all)(contents(), self._enforced):
+            if isinstance(item, Problem):
+                current[item.file].problems.append(item)
+                continue
+            current[item.file].policies.append(item)
+            count += 1
+            if count > MAX_POLICIES:
+                raise Refused([Problem(item.file, item.line, f"passes the limit of {MAX_POLICIES:,} policies")])
+            if progress:
+                progress(count)
+        self._parsed = {file: current[file] for file in found.files if file in current}
+        return unreadable
+
+
+def _repeated_names(policies: Iterable[Policy]) -> Iterator[Problem]:
+    first_named: dict[str, Policy] = {}
+    for policy in policies:
+        if (first := first_named.setdefault(policy.name, policy)) is not policy:
+            message = f"policy {quoted(policy.name)}: metadata.name is already used at "
+            yield Problem(policy.file, policy.line, message + location(first.file, first.line))

@@ -1,0 +1,24 @@
+apiVersion: inferplane.dev/v1alpha1
+kind: GovernancePolicy
+metadata:
+  name: support
+spec:
+  subject: {team: support}
+  rules:
+    - name: models
+      failurePolicy: FailOpen
+      modelAccess:
+        allow: [sonnet, haiku]
+---
+# Every matching rule must allow a model, so this narrows the team's list for one user.
+apiVersion: inferplane.dev/v1alpha1
+kind: GovernancePolicy
+metadata:
+  name: support-trainee
+spec:
+  subject: {team: support, user: trainee}
+  rules:
+    - name: small-models
+      failurePolicy: FailOpen
+      modelAccess:
+        allow: [haiku]
