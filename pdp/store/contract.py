@@ -1,0 +1,52 @@
+"""The contract check: is this the database that this version was written for?"""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Connection
+
+from pdp.store import history, privileges
+from pdp.store.history import Applied
+from pdp.store.migrations import MIGRATIONS, Migration
+from pdp.store.privileges import Finding
+from pdp.store.shape import differences, shape_of
+
+OLDEST_POSTGRES = 16
+
+
+def check(connection: Connection, admin: bool, known: Sequence[Migration] = MIGRATIONS) -> list[Finding]:
+    is_postgres = connection.dialect.name == "postgresql"
+    if is_postgres and (fatal := [*map(Finding, old_server(connection))] or privileges.entry_findings(connection)):
+        return fatal
+    applied = history.applied(connection)
+    versions = {migration.version for migration in applied}
+    findings = [
+        Finding(f"migration {migration.version} ({migration.name}) is missing: run pdp db migrate")
+        for migration in known
+        if migration.version not in versions
+    ]
+    findings += map(Finding, drift(connection, applied, known))
+    if is_postgres and applied:
+        findings += privileges.findings(connection, applied[-1], admin)
+    if findings and history.applied(connection) != applied:
+        # A migration committed between two of the reads above.
+        return check(connection, admin, known)
+    return findings
+
+
+def old_server(connection: Connection) -> Iterator[str]:
+    major = int((connection.dialect.server_version_info or (0,))[0])
+    if major < OLDEST_POSTGRES:
+        yield f"PostgreSQL {major} is too old: {OLDEST_POSTGRES} or newer is needed"
+
+
+def drift(connection: Connection, applied: Sequence[Applied], known: Sequence[Migration]) -> Iterator[str]:
+    checksums = {migration.version: migration.checksum for migration in known}
+    for migration in applied:
+        title = f"migration {migration.version} ({migration.name})"
+        if migration.checksum != checksums.get(migration.version, migration.checksum):
+            yield f"{title} is altered: its checksum differs from this version's"
+        if migration.oldest_compatible > len(known):
+            needs = f"schema version {migration.oldest_compatible}, and this pdp knows only {len(known)}"
+            yield f"{title} is incompatible: it needs code for {needs}"
+    if applied:
+        yield from differences(applied[-1].shape, shape_of(connection))

@@ -1,0 +1,90 @@
+"""Connections to SQLite and PostgreSQL, and their failures in words that are safe to show."""
+
+import sqlite3
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from pdp.core.errors import Invalid
+
+SCHEMA = "pdp"
+_CONNECT_SECONDS = 3
+
+# Serialization failure, deadlock, lock timeout, and two writers inserting one key.
+_CONFLICT_STATES = {"40001", "40P01", "55P03", "23505"}
+_CONNECTION_FAULTS = {
+    "authentication failed": "the password was refused",
+    "no password supplied": "a password is needed",
+    "pg_hba.conf": "the server does not accept this client",
+    "does not exist": "the database or role does not exist",
+    "too many": "the server has too many connections",
+    "remaining connection slots": "the server has too many connections",
+    "refused": "the connection was refused",
+    "timeout": "it did not answer in time",
+    "resolve host": "its host name is unknown",
+    "certificate": "its certificate was not accepted",
+    "invalid": "the URL has an option that is not valid",
+}
+
+
+def parse_url(text: str) -> URL:
+    # The rest is a path as it stands, which may hold a ? or a %.
+    if text.startswith("sqlite:///") and (path := text.removeprefix("sqlite:///")) not in ("", ":memory:"):
+        return URL.create("sqlite", database=path)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is not None and url.drivername in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    # Without the text, which may hold a password.
+    raise Invalid("database must be a URL like sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME")
+
+
+def open_engine(url: URL, patient: bool = False) -> Engine:
+    """Connects lazily. A patient engine, for migrations, waits as long as a statement takes."""
+    pool = {"pool_size": 4, "max_overflow": 12, "pool_timeout": _CONNECT_SECONDS, "hide_parameters": True}
+    if url.drivername == "sqlite":
+        engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 1}, **pool)
+        event.listen(engine, "connect", _prepare_sqlite)
+        return engine
+    # No prepared statements, so that a transaction pooler can stand in between.
+    arguments = {"connect_timeout": _CONNECT_SECONDS, "prepare_threshold": None, "application_name": "pdp"}
+    engine = create_engine(url, connect_args=arguments, pool_pre_ping=True, **pool)
+    if not patient:
+        event.listen(engine, "do_connect", _connect_with_deadline)
+    return engine
+
+
+def is_conflict(error: SQLAlchemyError) -> bool:
+    """Whether trying the transaction again can help."""
+    cause = getattr(error, "orig", None)
+    if isinstance(cause, sqlite3.Error):
+        return getattr(cause, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+    return getattr(cause, "sqlstate", None) in _CONFLICT_STATES
+
+
+def describe(error: SQLAlchemyError) -> str:
+    """The cause, with no SQL, host or credential."""
+    cause = getattr(error, "orig", None)
+    if isinstance(error, PoolTimeout):
+        return "every connection is busy"
+    if isinstance(cause, sqlite3.Error):
+        return str(cause).partition(":")[0]
+    if state := getattr(cause, "sqlstate", None):
+        return f"{type(cause).__name__} (SQLSTATE {state})"
+    text = f"{type(cause).__name__} {cause}".lower()
+    return next((words for sign, words in _CONNECTION_FAULTS.items() if sign in text), "the connection failed")
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _connect_with_deadline(_dialect: object, _record: object, args: Any, parameters: Any) -> Any:
+    from pdp.store.deadline import DeadlineConnection  # A sidecar on SQLite never loads psycopg.
+
+    return DeadlineConnection.connect(*args, **parameters)

@@ -1,0 +1,77 @@
+"""Revisions of the serving configuration."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from pdp.core.errors import NotFound, Stale
+from pdp.core.roles import Subject
+from pdp.core.serving import Serving, check_overrides, preview_digest
+from pdp.store import audit
+from pdp.store.pages import Page, fetch
+from pdp.store.tables import database_now, serving_active, serving_revisions, to_json, trusting
+
+
+class Revision(NamedTuple):
+    revision: int
+    overrides: dict[str, int]
+    actor: Subject
+    created_at: float
+    comment: str
+
+
+def active(connection: Connection) -> tuple[int, dict[str, int]]:
+    revision = connection.scalar(select(serving_active.c.revision)) or 0
+    return revision, overrides_of(connection, revision)
+
+
+def overrides_of(connection: Connection, revision: int) -> dict[str, int]:
+    """Revision 0 is the state before any override."""
+    if revision == 0:
+        return {}
+    stored = connection.scalar(
+        select(serving_revisions.c.overrides).where(serving_revisions.c.revision == revision)
+    )
+    if stored is None:
+        raise NotFound(f"there is no serving revision {revision}")
+    return _parse(stored)
+
+
+def apply(
+    connection: Connection,
+    actor: Subject,
+    overrides: Mapping[str, int],
+    baseline: Serving,
+    digest: str,
+    comment: str,
+) -> int:
+    """Add a revision and move the pointer to it, if nothing has changed since the preview."""
+    current = connection.scalar(select(serving_active.c.revision).with_for_update()) or 0
+    if digest != preview_digest(overrides, baseline, current):
+        raise Stale("the digest does not match: the revision, baseline or values changed since the preview")
+    before = {"revision": current, "overrides": overrides_of(connection, current)}
+    revision = (connection.scalar(select(func.max(serving_revisions.c.revision))) or 0) + 1
+    values = {"revision": revision, "overrides": to_json(overrides), "actor": str(actor), "comment": comment}
+    connection.execute(insert(serving_revisions).values(created_at=database_now(connection), **values))
+    connection.execute(update(serving_active).values(revision=revision))
+    audit.record(
+        connection, actor, "config.apply", "serving", before, {"revision": revision, "overrides": overrides}
+    )
+    return revision
+
+
+def history(connection: Connection, page: Page) -> tuple[list[Revision], str]:
+    key = [serving_revisions.c.revision]
+    rows, token = fetch(connection, select(serving_revisions), key, page, newest_first=True)
+    with trusting(serving_revisions):
+        return [
+            Revision(row.revision, _parse(row.overrides), Subject.parse(row.actor), row.created_at, row.comment)
+            for row in rows
+        ], token
+
+
+def _parse(stored: str) -> dict[str, int]:
+    with trusting(serving_revisions):
+        return check_overrides(json.loads(stored))

@@ -1,0 +1,123 @@
+"""The tables as queries see them. Constraints, indexes and privileges are in the migrations."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    DateTime,
+    Dialect,
+    Double,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    func,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from pdp.core.errors import Unavailable
+
+
+class Instant(TypeDecorator[float]):
+    """Seconds since the epoch in Python, a timestamp in the database."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: float | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else datetime.fromtimestamp(value, UTC)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> float | None:
+        return None if value is None else value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+
+
+metadata = MetaData()
+
+
+def _table(table_name: str, key: int, /, **columns: Any) -> Table:
+    """The first `key` columns are the primary key."""
+    return Table(
+        table_name,
+        metadata,
+        *(Column(name, kind, primary_key=index < key) for index, (name, kind) in enumerate(columns.items())),
+    )
+
+
+# fmt: off
+teams = _table(
+    "teams", 1, name=Text, rpm=BigInteger, tpm=BigInteger, tokens_per_day=BigInteger, quota_blocks=Boolean,
+    budget_milli_usd=BigInteger, budget_blocks=Boolean, suspended=Boolean, version=BigInteger,
+)
+platform_settings = _table("platform_settings", 1, family=Text, document=Text)
+readings = _table(
+    "readings", 2, credential=Text, window_name=Text, utilization=Double, rejected=Boolean, resets_at=Instant,
+    observed_at=Instant,
+)
+reading_clears = _table("reading_clears", 1, credential=Text, cleared_at=Instant)
+audit = _table(
+    "audit", 1, id=BigInteger, at=Instant, actor=Text, action=Text, target=Text, before=Text, after=Text,
+)
+serving_revisions = _table(
+    "serving_revisions", 1, revision=BigInteger, overrides=Text, actor=Text, created_at=Instant, comment=Text,
+)
+serving_active = _table("serving_active", 1, id=Integer, revision=BigInteger)
+projects = _table(
+    "projects", 1, id=Text, archived=Boolean, version=Integer, created_at=Instant, updated_at=Instant,
+)
+role_bindings = _table(
+    "role_bindings", 4, project=Text, subject_type=Text, subject_id=Text, version=Integer, role=Text,
+    revoked=Boolean, mutation_id=Text, changed_by=Text, first_bound_at=Instant, created_at=Instant,
+)
+usage_totals = _table("usage_totals", 3, team=Text, dimension=Text, period=Text, spent=BigInteger)
+usage_leases = _table(
+    "usage_leases", 4, team=Text, dimension=Text, period=Text, boot_id=Text, epoch=BigInteger,
+    sequence=BigInteger, used=BigInteger, held=BigInteger, expires_at=Instant,
+)
+rate_buckets = _table("rate_buckets", 2, team=Text, dimension=Text, level=Double, updated_at=Instant)
+usage_adjustments = _table("usage_adjustments", 1, mutation_id=Text, request=Text)
+# fmt: on
+
+
+def upsert(connection: Connection, table: Table, *, keep: bool = False, where: Any = None) -> Any:
+    """An insert that replaces the row with the same key, or with `keep` only locks it.
+
+    `where` is given the proposed row, and says whether it may replace the stored one.
+    """
+    statement = (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)
+    source = table.c if keep else statement.excluded
+    return statement.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={column.name: source[column.name] for column in table.c if not column.primary_key},
+        where=None if where is None else where(statement.excluded),
+    )
+
+
+def database_now(connection: Connection) -> float:
+    """The one clock that all sidecars share. SQLite's is the clock of this machine."""
+    if connection.dialect.name == "sqlite":
+        return round(time.time(), 6)
+    moment: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
+    return moment.timestamp()
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+@contextmanager
+def trusting(table: Table) -> Iterator[None]:
+    """A row that does not make a valid record is a database failure, not the caller's fault."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        raise Unavailable(f"the database holds a corrupt row in {table.name}") from None

@@ -1,0 +1,65 @@
+"""Team records."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from pdp.core.errors import NotFound, Stale
+from pdp.core.limits import Team
+from pdp.core.names import quoted
+from pdp.core.roles import Subject
+from pdp.store import audit
+from pdp.store.pages import Page, fetch
+from pdp.store.tables import teams, trusting
+
+
+def read_all(connection: Connection) -> dict[str, Team]:
+    return {team.name: team for team in _records(connection.execute(select(teams)))}
+
+
+def listing(connection: Connection, page: Page) -> tuple[list[Team], str]:
+    rows, token = fetch(connection, select(teams), [teams.c.name], page)
+    return _records(rows), token
+
+
+def get(connection: Connection, name: str) -> Team:
+    for team in _records(connection.execute(select(teams).where(teams.c.name == name))):
+        return team
+    raise _no_record(name)
+
+
+def put(connection: Connection, actor: Subject, team: Team, expected_version: int | None = None) -> Team:
+    before = _locked(connection, team.name)
+    version = before["version"] if before else 0
+    if expected_version is not None and expected_version != version:
+        raise Stale(f"team {quoted(team.name)} is at version {version}, not {expected_version}")
+    team = replace(team, version=version + 1)
+    statement = update(teams).where(teams.c.name == team.name) if before else insert(teams)
+    connection.execute(statement.values(asdict(team)))
+    audit.record(connection, actor, "team.put", f"team:{team.name}", before, asdict(team))
+    return team
+
+
+def remove(connection: Connection, actor: Subject, name: str) -> None:
+    before = _locked(connection, name)
+    if before is None:
+        raise _no_record(name)
+    connection.execute(delete(teams).where(teams.c.name == name))
+    audit.record(connection, actor, "team.delete", f"team:{name}", before, None)
+
+
+def _locked(connection: Connection, name: str) -> dict[str, Any] | None:
+    """Not validated, so that a corrupt record can be replaced or deleted."""
+    row = connection.execute(select(teams).where(teams.c.name == name).with_for_update()).first()
+    return row._asdict() if row else None
+
+
+def _records(rows: Iterable[Row[*tuple[Any, ...]]]) -> list[Team]:
+    with trusting(teams):
+        return [Team(*row) for row in rows]
+
+
+def _no_record(name: str) -> NotFound:
+    return NotFound(f"the database has no record of team {quoted(name)}")
