@@ -1,0 +1,149 @@
+"""The only place that wires the parts together."""
+
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from pdp import __version__
+from pdp.core.errors import Invalid
+from pdp.live.clock import Clock
+from pdp.live.files import FileChannel
+from pdp.live.loop import Loop
+from pdp.live.meter import LiveMeter
+from pdp.live.readings import Readings
+from pdp.live.resolver import Resolver
+from pdp.live.state import State
+from pdp.policy.config import OFF, Config
+from pdp.server.admin import AdminService
+from pdp.server.decision import DecisionService
+from pdp.server.decision_log import DecisionLog
+from pdp.server.health import Health
+from pdp.server.http import ProbeServer
+from pdp.server.listener import Listener
+from pdp.server.meter import MeterService
+from pdp.server.metrics import Metrics
+from pdp.server.project import ProjectService
+from pdp.server.tls import Certificates
+from pdp.server.tokens import Tokens
+from pdp.settings import Settings
+from pdp.store.database import Database
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 2.5
+
+
+class App:
+    """One sidecar. Making it loads the files and takes the addresses; either raises Invalid if it cannot."""
+
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], clock: Clock = time, database: Database | None = None
+    ) -> None:
+        config = self._config = settings.config
+        self.files = FileChannel(settings.loader(), settings.deployment, clock)
+        holder = self.files.holder
+        database = database or _open_database(config)
+        readings = Readings(holder, database, clock)
+        resolver = Resolver(database, holder, readings, config.ttl, clock)
+        meter = LiveMeter(holder, readings, database, clock)
+        self.state = State(clock, holder, self.files.source, database, resolver, readings, meter)
+        self.decision_log = None if config.decision_log == OFF else DecisionLog(config.decision_log, clock)
+        self._metrics = Metrics(self.state, self.decision_log)
+
+        certificates = Certificates(config.tls) if config.tls.model_fields_set else None
+        self.decisions = self._decision_listener()
+        self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)
+        self._listeners = [self.decisions, self.admin] if self.admin else [self.decisions]
+        services = [service for listener in self._listeners for service in listener.router.services]
+        self.health = Health(self.state, services, config.require_database)
+        self.decisions.bind(config.listen, config, certificates)
+        if self.admin:
+            self.admin.bind([config.admin_listen], config, certificates)
+        self.probes = (
+            None if config.http_listen == OFF else ProbeServer(config.http_listen, self.health, self._metrics)
+        )
+
+        self._watching = Loop("files", self.files.step)
+        self._resolving = Loop("resolver", self.refresh)
+        self._flushing = [meter.loop, Loop("readings", readings.save, readings.save)]
+        if self.decision_log:
+            self._flushing.append(Loop("decision log", self.decision_log.flush, self.decision_log.close))
+
+    def start(self) -> None:
+        if self.probes:
+            self.probes.start()
+        # Before the first call is answered, so that a restart does not briefly forget what the database holds.
+        self._resolving.start_after(self.refresh())
+        for loop in (self._watching, *self._flushing):
+            loop.start()
+        for listener in self._listeners:
+            listener.start(self.health)
+        snapshot = self.state.holder.snapshot
+        details = {
+            "listen": self.decisions.addresses,
+            "admin_listen": self.admin.addresses[0] if self.admin else OFF,
+            "http_listen": self.probes.address if self.probes else OFF,
+            "policies": snapshot.policy_count,
+            "snapshot": snapshot.id,
+            "version": __version__,
+        }
+        log.info("serving", extra=details)
+
+    def refresh(self) -> float:
+        """Read the database. Returns the seconds until the next read."""
+        wait = self.state.resolver.refresh()
+        self.health.update()
+        return wait
+
+    def look_at_files(self) -> None:
+        self._watching.wake()
+
+    def stop(self) -> None:
+        self.health.stop()
+        time.sleep(self._config.drain_seconds)
+        for stopped in [listener.stop() for listener in self._listeners]:
+            stopped.wait()
+        for loop in (self._watching, self._resolving, *self._flushing):
+            loop.stop()
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        if self.probes:
+            self.probes.stop()
+        for loop in self._flushing:
+            loop.join(deadline - time.monotonic())
+            if loop.is_alive():
+                log.error("the %s task did not finish its last write in time", loop.name)
+        for listener in self._listeners:
+            listener.release_threads()
+        self.state.database.close()
+
+    def _decision_listener(self) -> Listener:
+        listener = Listener(self._metrics)
+        parts = self.state, self._metrics, self.decision_log
+        database_calls = listener.lane("database calls", threads=4, backlog=508)
+        admissions = listener.lane("admissions", threads=128, backlog=1920)
+        add = listener.router.add
+        add("pdp.v1.DecisionService", DecisionService(*parts), {"DecideStream": listener.streams})
+        add("pdp.v1.MeterService", MeterService(*parts), {"Admit": admissions, "TeamUsage": database_calls})
+        add("pdp.v1.ProjectService", ProjectService(*parts), database_calls)
+        return listener
+
+    def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
+        listener = Listener(self._metrics)
+        service = AdminService(self.state, Tokens(self._config.admin_tokens, environ, self._config.state_dir))
+        lane = listener.lane("admin calls", threads=4, backlog=124)
+        listener.router.add("pdp.v1.AdminService", service, lane, service.guard)
+        return listener
+
+
+def _open_database(config: Config) -> Database:
+    if not config.database:
+        try:
+            Path(config.state_dir).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Invalid(f"the state folder {config.state_dir} cannot be made: {error.strerror}") from None
+    return Database(
+        config.database_url,
+        admin=config.admin_listen != OFF,
+        allow_privileged_role=config.allow_privileged_role,
+    )

@@ -1,0 +1,1 @@
+"""Adapters for gateways that users run unchanged."""

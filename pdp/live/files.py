@@ -1,0 +1,51 @@
+"""The file channel: from the watcher to the holder."""
+
+import logging
+
+from pdp.core.snapshot import Deployment
+from pdp.live.clock import Clock
+from pdp.live.holder import Holder
+from pdp.live.source import Source
+from pdp.policy.config import Config
+from pdp.policy.loader import Loader, PolicySet
+from pdp.policy.problems import Refused
+from pdp.policy.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+_RELOADED_SETTINGS = {"models", "teams"}
+
+
+class FileChannel:
+    def __init__(self, loader: Loader, deployment: Deployment, clock: Clock) -> None:
+        """Loads the files, or raises Refused."""
+        self.source = Source("files")
+        self._clock = clock
+        self._watcher = Watcher(loader, clock.monotonic)
+        loaded = self._watcher.boot()
+        self._boot_config = loaded.config
+        self.holder = Holder(deployment, loaded.index())
+        self.source.succeeded(clock.time(), self._warnings(loaded))
+
+    def step(self) -> float:
+        try:
+            if loaded := self._watcher.poll():
+                self.holder.set_files(loaded.index())
+                self.source.succeeded(self._clock.time(), self._warnings(loaded))
+                snapshot = self.holder.snapshot
+                log.info("policies reloaded", extra={"policies": snapshot.policy_count, "snapshot": snapshot.id})
+        except (Refused, OSError) as error:
+            self.source.failed(str(error))
+        except Exception as error:
+            self.source.failed(f"the reload failed unexpectedly: {type(error).__name__}")
+            raise
+        return self._watcher.wait_seconds
+
+    def _warnings(self, loaded: PolicySet) -> tuple[str, ...]:
+        warnings = [str(warning) for warning in loaded.warnings]
+        if not loaded.policies:
+            warnings.append("no policy is loaded")
+        for name, field in Config.model_fields.items():
+            if name not in _RELOADED_SETTINGS and getattr(loaded.config, name) != getattr(self._boot_config, name):
+                warnings.append(f"{field.alias} has changed in the config file, but takes effect only on a restart")
+        return tuple(warnings)

@@ -1,0 +1,118 @@
+"""The meter with a lock, a clock and the database around it."""
+
+import secrets
+import time
+from contextlib import suppress
+from threading import Condition, Lock
+
+from pdp.core.errors import Unavailable
+from pdp.core.metering.admission import Admission, Now, Request, screen
+from pdp.core.metering.meter import Meter, Waiter
+from pdp.core.snapshot import Snapshot
+from pdp.live.clock import Clock
+from pdp.live.holder import Holder
+from pdp.live.loop import Loop
+from pdp.live.readings import Readings
+from pdp.live.source import Source
+from pdp.store import leases
+from pdp.store.database import Database
+
+TOP_UP_SECONDS = 1.0
+# Between two renewals, which bounds the load that one sidecar can put on the database.
+_GAP_SECONDS = 0.01
+_PRUNE_SECONDS = 6 * 3600
+
+
+class LiveMeter:
+    def __init__(self, holder: Holder, readings: Readings, database: Database, clock: Clock) -> None:
+        self.source = Source("metering")
+        self.loop = Loop("meter", self._step, self.close)
+        self.waits = 0
+        self.top_ups = 0
+        self._holder = holder
+        self._readings = readings
+        self._database = database
+        self._clock = clock
+        self._boot_id = secrets.token_hex(12)
+        self._meter = Meter(secret=secrets.token_bytes(32))
+        self._lock = Lock()
+        self._decided = Condition(self._lock)
+        self._prune_at = clock.monotonic() + _PRUNE_SECONDS * secrets.randbelow(100) / 100
+
+    @property
+    def open_tickets(self) -> int:
+        return len(self._meter.tickets)
+
+    def admit(self, snapshot: Snapshot, request: Request, credential: str = "") -> Admission:
+        screened = screen(snapshot, request, self._readings.of(credential), self._clock.time())
+        with self._lock:
+            now = self._now()
+            outcome = self._meter.admit(snapshot, request, screened, now)
+            self._wake_if_due(now)
+            return self._await(outcome) if isinstance(outcome, Waiter) else outcome
+
+    def settle(self, ticket: str, tokens: int | None, micro_usd: int | None) -> None:
+        with self._lock:
+            now = self._now()
+            self._meter.settle(ticket, tokens, micro_usd, now)
+            self._wake_if_due(now)
+
+    def ledger_corrected(self, team: str) -> None:
+        with self._lock:
+            self._meter.distrust(team, self._now())
+        self.loop.wake()
+
+    def renew(self) -> bool:
+        """Send one renewal, if one is due. Only one thread may call this."""
+        with self._lock:
+            renewal = self._meter.renewal(self._holder.snapshot, self._now())
+            if renewal is None:
+                self._decided.notify_all()
+                return False
+        grants = None
+        try:
+            grants = self._database.write(lambda connection: leases.renew(connection, self._boot_id, renewal))
+            self.source.succeeded(self._clock.time())
+            self.top_ups += renewal.awaited
+        except Unavailable as error:
+            self.source.failed(str(error))
+        finally:
+            with self._lock:
+                if grants is None:
+                    self._meter.failed(renewal, self._holder.snapshot, self._now())
+                else:
+                    self._meter.renewed(renewal, grants, self._holder.snapshot, self._now())
+                self._decided.notify_all()
+        return True
+
+    def close(self) -> None:
+        with self._lock:
+            self._meter.close(self._holder.snapshot, self._now())
+        self.renew()
+
+    def _step(self) -> float:
+        if self.renew():
+            time.sleep(_GAP_SECONDS)
+        now = self._clock.monotonic()
+        if now >= self._prune_at:
+            self._prune_at = now + _PRUNE_SECONDS
+            with suppress(Unavailable):
+                self._database.write(leases.prune)
+        with self._lock:
+            # At least every second, so that tickets lapse on time.
+            return min(1, max(0, self._meter.due_at - now))
+
+    def _await(self, waiter: Waiter) -> Admission:
+        self.waits += 1
+        if not self._decided.wait_for(lambda: waiter.outcome is not None, TOP_UP_SECONDS):
+            self._meter.give_up(self._holder.snapshot, self._now())
+            self._decided.notify_all()
+        assert waiter.outcome is not None
+        return waiter.outcome
+
+    def _wake_if_due(self, now: Now) -> None:
+        if self._meter.asking and self._meter.due_at <= now.monotonic:
+            self.loop.wake()
+
+    def _now(self) -> Now:
+        return Now(self._clock.time(), self._clock.monotonic())

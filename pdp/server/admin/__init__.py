@@ -1,0 +1,11 @@
+"""AdminService, one module for each kind of record."""
+
+from pdp.server.admin.caps import CapCalls
+from pdp.server.admin.ledger import LedgerCalls
+from pdp.server.admin.projects import ProjectCalls
+from pdp.server.admin.serving import ServingCalls
+from pdp.server.admin.teams import TeamCalls
+
+
+class AdminService(CapCalls, TeamCalls, ServingCalls, ProjectCalls, LedgerCalls):
+    pass

@@ -1,0 +1,56 @@
+"""Usage and the audit."""
+
+import re
+
+from pdp.core.errors import Invalid
+from pdp.core.names import check_comment, check_identifier, check_name, quoted
+from pdp.core.roles import Actor
+from pdp.server import wire
+from pdp.server.admin.base import Calls, page_of
+from pdp.store import audit, usage
+from pdp.v1 import admin_pb2 as pb
+
+
+class LedgerCalls(Calls):
+    def ListUsage(self, request: pb.ListUsageRequest, actor: Actor) -> pb.ListUsageResponse:
+        if request.month and not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", request.month):
+            raise Invalid(f"month must be like 2026-12, not {quoted(request.month)}")
+        now, page = self._state.clock.time(), page_of(request.page)
+        found, token = self._database.read(lambda connection: usage.listing(connection, now, request.month, page))
+        snapshot = self._state.holder.snapshot
+        limits = {
+            row.team: wire.limits_message(snapshot.team_limits(row.team), snapshot.id, snapshot.database_read)
+            for row in found
+        }
+        return pb.ListUsageResponse(teams=map(wire.usage_message, found), next_page_token=token, limits=limits)
+
+    def AdjustUsage(self, request: pb.AdjustUsageRequest, actor: Actor) -> pb.AdjustUsageResponse:
+        adjustment = usage.Adjustment(
+            check_name(request.team, "team"),
+            request.micro_usd,
+            request.release_forfeited,
+            check_comment(request.comment),
+            request.mutation_id and check_identifier(request.mutation_id, "mutation_id"),
+        )
+        if not (request.micro_usd or request.release_forfeited):
+            raise Invalid("the adjustment is empty: give micro_usd or release_forfeited")
+        now = self._state.clock.time()
+        after = self._database.write(lambda connection: usage.adjust(connection, actor.subject, adjustment, now))
+        self._state.meter.ledger_corrected(adjustment.team)
+        return pb.AdjustUsageResponse(usage=wire.usage_message(after))
+
+    def ListAudit(self, request: pb.ListAuditRequest, actor: Actor) -> pb.ListAuditResponse:
+        by = wire.subject_of(request.actor, "actor") if request.HasField("actor") else None
+        since = wire.seconds_of(request.since, "since") if request.HasField("since") else None
+        if not request.target.isprintable():
+            raise Invalid("target has a character that is not printable")
+        found, token = self._database.read(
+            lambda connection: audit.entries(connection, page_of(request.page), by, request.target, since)
+        )
+        return pb.ListAuditResponse(entries=map(_entry_message, found), next_page_token=token)
+
+
+def _entry_message(entry: audit.Entry) -> pb.AuditEntry:
+    fields = entry._asdict()
+    fields.update(at=wire.timestamp(entry.at), actor=wire.subject_message(entry.actor))
+    return pb.AuditEntry(**fields)

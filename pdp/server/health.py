@@ -1,0 +1,59 @@
+"""Readiness, and the health of each service."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from grpc_health.v1 import health, health_pb2
+
+from pdp.live.state import State
+
+_NEED_THE_DATABASE = {"pdp.v1.AdminService", "pdp.v1.MeterService", "pdp.v1.ProjectService"}
+_SERVING = health_pb2.HealthCheckResponse.SERVING
+_NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
+
+
+class Health:
+    def __init__(self, state: State, services: Iterable[str], require_database: bool) -> None:
+        self.ready = False
+        self.servicer = health.HealthServicer(experimental_non_blocking=False)
+        self._state = state
+        self._require_database = require_database
+        self._stopping = False
+        self._serving = dict.fromkeys(["", *services], False)
+        for service in self._serving:
+            self.servicer.set(service, _NOT_SERVING)
+
+    def update(self) -> None:
+        """Call it after each attempt to read the database.
+
+        Once ready, a sidecar stays so: database trouble must not take every gateway out of rotation at once.
+        """
+        resolver = self._state.resolver
+        failing = bool(resolver.source.error)
+        if not self._stopping and not (failing and (resolver.contract_broken or self._require_database)):
+            self.ready = True
+        for service, before in self._serving.items():
+            self._serving[service] = self.ready and not (failing and service in _NEED_THE_DATABASE)
+            if self._serving[service] != before:
+                self.servicer.set(service, _SERVING if self._serving[service] else _NOT_SERVING)
+
+    def stop(self) -> None:
+        self._stopping, self.ready = True, False
+        self.servicer.enter_graceful_shutdown()
+
+    def report(self) -> dict[str, Any]:
+        """Built from memory, so that it answers whatever the database does."""
+        snapshot, now = self._state.holder.snapshot, self._state.clock.time()
+        report: dict[str, Any] = {
+            "ready": self.ready and not self._stopping,
+            "snapshot": snapshot.id,
+            "policies": snapshot.policy_count,
+            "usage_cap": str(snapshot.caps),
+            "usage_cap_source": snapshot.caps.source,
+            "serving_revision": snapshot.serving_revision,
+            "warnings": self._state.warnings(),
+        }
+        for source in (self._state.files, self._state.resolver.source):
+            age = source.age(now)
+            report[source.name] = {"age_seconds": None if age is None else round(age, 3), "error": source.error}
+        return report

@@ -1,0 +1,51 @@
+"""Threads of their own for calls that may wait, so that they never hold up a decision."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import BoundedSemaphore, local
+from time import monotonic
+from typing import Any
+
+from pdp.core.errors import Exhausted, Unavailable
+
+_LONGEST_QUEUE_SECONDS = 5
+
+
+class Lane(ThreadPoolExecutor):
+    """A bounded pool.
+
+    grpcio gives an executor no way to refuse a call. So a call past the bound runs on a spare thread,
+    where its handler's `check` raises at once.
+    """
+
+    def __init__(self, name: str, threads: int, backlog: int = 0) -> None:
+        super().__init__(threads, thread_name_prefix=name)
+        self._full = f"the limit of {threads + backlog} concurrent {name} is reached"
+        self._places = BoundedSemaphore(threads + backlog)
+        self._spare = ThreadPoolExecutor(2, thread_name_prefix=f"{name} refusals")
+        self._thread = local()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if self._places.acquire(blocking=False):
+            return super().submit(self._run, monotonic(), fn, args)
+        return self._spare.submit(self._refuse, fn, args)
+
+    def check(self) -> None:
+        if self._thread.refusal:
+            raise self._thread.refusal
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        self._spare.shutdown(wait, cancel_futures=cancel_futures)
+
+    def _run(self, queued_at: float, call: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        late = monotonic() - queued_at > _LONGEST_QUEUE_SECONDS
+        self._thread.refusal = Unavailable("the database is unavailable: calls are piling up") if late else None
+        try:
+            call(*args)
+        finally:
+            self._places.release()
+
+    def _refuse(self, call: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._thread.refusal = Exhausted(self._full)
+        call(*args)

@@ -1,0 +1,101 @@
+"""Prometheus metrics. No label comes from request text."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from pdp import __version__
+from pdp.live.state import State
+from pdp.server.decision_log import DecisionLog
+
+_LATENCY_BOUNDS = (0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0)
+
+
+class Metrics(Collector):
+    """Decisions are counted in plain numbers, and turned into metrics only when scraped.
+
+    prometheus-client's own counters lock, which costs a batch as much as its decisions do.
+    The GIL does not change hands within `+=` on a number in a list or dict.
+    """
+
+    def __init__(self, state: State, decision_log: DecisionLog | None) -> None:
+        self._state = state
+        self._decision_log = decision_log
+        self._decisions: dict[str, defaultdict[tuple[bool, str], int]] = {}
+        self._latencies: dict[str, list[float]] = {}
+        self._registry = CollectorRegistry()
+        self.errors = Counter(
+            "pdp_errors", "Calls that ended with an error status.", ["method", "code"], registry=self._registry
+        )
+        ProcessCollector(registry=self._registry)
+        self._registry.register(self)
+
+    def decisions(self, method: str) -> defaultdict[tuple[bool, str], int]:
+        """The method's counts, keyed by whether it allowed and the reason."""
+        return self._decisions.setdefault(method, defaultdict(int))
+
+    def timer(self, method: str) -> Callable[[float], None]:
+        # One count for each bucket, then the sum.
+        cells = self._latencies.setdefault(method, [0.0] * (len(_LATENCY_BOUNDS) + 2))
+
+        def observe(seconds: float) -> None:
+            cells[bisect_left(_LATENCY_BOUNDS, seconds)] += 1
+            cells[-1] += seconds
+
+        return observe
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._calls()
+        yield from self._sources()
+        snapshot, meter = self._state.holder.snapshot, self._state.meter
+        info = GaugeMetricFamily("pdp_snapshot_info", "The snapshot in force.", labels=["snapshot", "version"])
+        info.add_metric([snapshot.id, __version__], 1)
+        yield info
+        yield GaugeMetricFamily("pdp_policies", "Policies in force.", snapshot.policy_count)
+        yield GaugeMetricFamily("pdp_serving_revision", "The serving revision in force.", snapshot.serving_revision)
+        yield GaugeMetricFamily("pdp_warnings", "Warnings that Status gives.", len(self._state.warnings()))
+        yield GaugeMetricFamily("pdp_open_tickets", "Admissions that await Settle.", meter.open_tickets)
+        yield CounterMetricFamily("pdp_admit_waits", "Admit calls that waited for the database.", meter.waits)
+        yield CounterMetricFamily("pdp_lease_top_ups", "Renewals that a request waited for.", meter.top_ups)
+        yield CounterMetricFamily("pdp_lease_renewals", "Renewals that succeeded.", meter.source.successes)
+        yield CounterMetricFamily("pdp_lease_failures", "Renewals that failed.", meter.source.failures)
+        if self._decision_log:
+            yield CounterMetricFamily("pdp_decision_log_dropped", "Lines not written.", self._decision_log.dropped)
+
+    def _calls(self) -> Iterator[Metric]:
+        decisions = CounterMetricFamily("pdp_decisions", "Answers given.", labels=["method", "reason", "allowed"])
+        for method, counts in list(self._decisions.items()):
+            for (allowed, reason), count in list(counts.items()):
+                decisions.add_metric([method, reason, str(allowed).lower()], count)
+        yield decisions
+        latency = HistogramMetricFamily(
+            "pdp_request_duration_seconds", "Time in the handler, without the transport.", labels=["method"]
+        )
+        for method, (*buckets, total) in list(self._latencies.items()):
+            if any(buckets):
+                bounds = [*map(str, _LATENCY_BOUNDS), "+Inf"]
+                latency.add_metric([method], list(zip(bounds, accumulate(buckets), strict=True)), total)
+        yield latency
+
+    def _sources(self) -> Iterator[Metric]:
+        reloads = CounterMetricFamily("pdp_reloads", "Attempts to load a source.", labels=["source", "result"])
+        age = GaugeMetricFamily("pdp_source_age_seconds", "Time since a source last loaded.", labels=["source"])
+        failing = GaugeMetricFamily(
+            "pdp_source_failing", "1 while the newest attempt has failed.", labels=["source"]
+        )
+        for source in (self._state.files, self._state.resolver.source):
+            reloads.add_metric([source.name, "success"], source.successes)
+            reloads.add_metric([source.name, "failure"], source.failures)
+            seconds = source.age(self._state.clock.time())
+            age.add_metric([source.name], float("inf") if seconds is None else seconds)
+            failing.add_metric([source.name], bool(source.error))
+        yield from (reloads, age, failing)
+        yield GaugeMetricFamily("pdp_ttl_seconds", "The resolver's TTL.", self._state.resolver.ttl)

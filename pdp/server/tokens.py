@@ -1,0 +1,63 @@
+"""Bearer tokens of the admin API. Only their hashes are kept."""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from hmac import compare_digest
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from pdp.core.errors import Invalid, Unauthenticated
+from pdp.core.roles import Actor, Subject, SubjectType
+from pdp.policy.config import TokenSlot
+from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, read_token
+
+log = logging.getLogger(__name__)
+
+_BOOTSTRAP = Actor(Subject(SubjectType.SYSTEM, "bootstrap"), super_admin=True)
+
+
+class Tokens:
+    def __init__(self, slots: Sequence[TokenSlot], environ: Mapping[str, str], state_dir: str) -> None:
+        self.slot_names: list[str] = []
+        self._actors: dict[bytes, Actor] = {}
+        if environ.get(TOKEN_VARIABLE):
+            self._add(TOKEN_VARIABLE, check_token(environ[TOKEN_VARIABLE], TOKEN_VARIABLE), _BOOTSTRAP)
+        for slot in slots:
+            token = read_token(Path(slot.file)) if slot.file else check_token(environ.get(slot.env, ""), slot.env)
+            self._add(slot.env or Path(slot.file).name, token, Actor(Subject.parse(slot.subject), slot.super_admin))
+        if not self._actors:
+            self._add(TOKEN_FILE, _generated(Path(state_dir, TOKEN_FILE)), _BOOTSTRAP)
+
+    def authenticate(self, metadata: Iterable[tuple[str, str | bytes]]) -> Actor:
+        scheme, _, token = str(dict(metadata).get("authorization", "")).partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthenticated("this call needs the header `authorization: Bearer TOKEN`")
+        presented = _hashed(token.strip())
+        for actor in [actor for known, actor in self._actors.items() if compare_digest(known, presented)]:
+            return actor
+        raise Unauthenticated("the token is not one of this server's")
+
+    def _add(self, slot_name: str, token: str, actor: Actor) -> None:
+        if _hashed(token) in self._actors:
+            raise Invalid(f"{slot_name} holds the same token as another slot, so calls could not be attributed")
+        self._actors[_hashed(token)] = actor
+        self.slot_names.append(slot_name)
+
+
+def _hashed(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()
+
+
+def _generated(file: Path) -> str:
+    """The token in the file, which is made if it is missing. Sidecars that share a state folder share it."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", dir=file.parent) as draft, suppress(FileExistsError):
+            print(secrets.token_urlsafe(32), file=draft, flush=True)
+            os.link(draft.name, file)
+    log.info("the admin token is in %s", file)
+    return read_token(file)
