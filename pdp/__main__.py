@@ -1,0 +1,3 @@
+from pdp.cli.main import main
+
+main()

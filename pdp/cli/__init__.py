@@ -1,0 +1,1 @@
+"""The `pdp` command, one module per command group."""

@@ -1,0 +1,98 @@
+"""pdp db"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from pdp.cli.output import AsJson, ConfigFile, group, print_json
+from pdp.core.errors import ContractBroken, Invalid
+from pdp.settings import load_settings
+
+if TYPE_CHECKING:
+    from pdp.store.database import Database
+
+app = group("Migrate and check the database.")
+
+Url = Annotated[
+    str | None, Option(metavar="URL", help="The database. PDP_DATABASE keeps a password off the command line.")
+]
+
+
+@app.command()
+def migrate(
+    database: Url = None,
+    runtime_role: Annotated[
+        str | None, Option(metavar="NAME", help="The PostgreSQL role of servers that have an admin listener.")
+    ] = None,
+    sidecar_role: Annotated[str | None, Option(metavar="NAME", help="The role of servers that have none.")] = None,
+    to: Annotated[int | None, Option(metavar="VERSION", help="Stop at this schema version, up or down.")] = None,
+    drop_data: Annotated[
+        bool, Option("--drop-data", help="Agree that going down deletes what newer versions hold.")
+    ] = False,
+    config: ConfigFile = None,
+) -> None:
+    """Bring the schema up to date and set the roles' privileges. Run it as the role that owns the database."""
+    from sqlalchemy import Connection
+
+    from pdp.store.migrate import to_version
+
+    store = _open(database, config, patient=True)
+    if store.kind == "postgresql" and not runtime_role:
+        raise Invalid("PostgreSQL needs --runtime-role: the role that the servers will connect as")
+    if store.kind == "sqlite" and (runtime_role or sidecar_role):
+        raise Invalid("SQLite has no roles; leave out --runtime-role and --sidecar-role")
+    if runtime_role and runtime_role == sidecar_role:
+        raise Invalid("--runtime-role and --sidecar-role must differ")
+    roles = {name: kind for name, kind in ((runtime_role, "runtime"), (sidecar_role, "sidecar")) if name}
+
+    def move(connection: Connection) -> tuple[int, int]:
+        before, after = to_version(connection, to, roles)
+        if after < before and not drop_data:
+            raise Invalid(f"going down from version {before} to {after} deletes data; to agree, add --drop-data")
+        return before, after
+
+    before, after = store.unverified("migrate", move)
+    print(
+        f"The schema is already at version {after}."
+        if before == after
+        else f"Migrated from version {before} to {after}."
+    )
+
+
+@app.command()
+def check(
+    database: Url = None,
+    allow_privileged_role: Annotated[
+        bool, Option("--allow-privileged-role", help="Leave out the findings of excess privilege.")
+    ] = False,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the schema, and the connecting role's privileges, with the contract. Exits 1 on any finding."""
+    from pdp.store import contract
+
+    store = _open(database, config, must_exist=True)
+    try:
+        found = store.unverified("inspect", lambda connection: contract.check(connection, admin=False))
+        findings = [finding.text for finding in found if not (finding.is_excess and allow_privileged_role)]
+    except ContractBroken as broken:
+        findings = list(broken.findings)
+    if as_json:
+        print_json({"findings": findings})
+    else:
+        print("\n".join(findings) or "The database keeps the contract.")
+    if findings:
+        raise typer.Exit(1)
+
+
+def _open(url: str | None, config_file: str | None, patient: bool = False, must_exist: bool = False) -> "Database":
+    from pdp.store.database import Database
+
+    url = load_settings(config_file, {"database": url}, os.environ).config.database_url
+    store = Database(url, patient=patient)
+    if must_exist and store.kind == "sqlite" and not Path(url.removeprefix("sqlite:///")).exists():
+        raise Invalid(f"there is no database at {url}")
+    return store

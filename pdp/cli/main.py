@@ -1,0 +1,44 @@
+"""The entry point. This is the one place where errors become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from pdp import __version__
+from pdp.cli import admin, db, serve, status
+from pdp.cli.output import group
+from pdp.core.errors import Invalid, PdpError
+from pdp.policy.problems import Refused
+
+FAILURE, MISUSE = 1, 2
+
+app = group("A policy decision point for LLM gateways.")
+app.command()(serve.serve)
+app.command()(status.status)
+app.add_typer(admin.app, name="admin")
+app.add_typer(db.app, name="db")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pdp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="pdp")
+    except Refused as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(FAILURE)
+    except (PdpError, OSError) as error:
+        print(f"pdp: {error}", file=sys.stderr)
+        sys.exit(MISUSE if isinstance(error, Invalid) else FAILURE)

@@ -1,0 +1,179 @@
+"""Reaching a running sidecar from the command line."""
+
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import grpc
+from google.protobuf.message import Message
+from typer import Option, Typer
+from typer.core import TyperGroup
+
+from pdp.cli.output import AsJson, ConfigFile, group, print_json
+from pdp.client.channel import Tls, open_channel
+from pdp.core import errors
+from pdp.policy.config import OFF, Config
+from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings, read_token
+from pdp.v1.admin_pb2_grpc import AdminServiceStub
+from pdp.v1.decision_pb2_grpc import DecisionServiceStub
+
+_TIMEOUT_SECONDS = 15
+_ERRORS: Mapping[grpc.StatusCode, type[errors.PdpError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: errors.Invalid,
+    grpc.StatusCode.NOT_FOUND: errors.NotFound,
+    grpc.StatusCode.ABORTED: errors.Stale,
+    grpc.StatusCode.UNAVAILABLE: errors.Unavailable,
+    grpc.StatusCode.DEADLINE_EXCEEDED: errors.Unavailable,
+}
+
+
+@dataclass
+class Remote:
+    """The options of every command that talks to a sidecar."""
+
+    server: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Default: where the config says it listens."),
+    ] = None
+    config: ConfigFile = None
+    tls_ca: Annotated[str | None, Option(metavar="FILE", help="Use TLS, and trust this CA.")] = None
+    tls_cert: Annotated[str | None, Option(metavar="FILE", help="A client certificate, for mutual TLS.")] = None
+    tls_key: Annotated[str | None, Option(metavar="FILE", help="Its private key.")] = None
+    tls_server_name: Annotated[
+        str | None, Option(metavar="NAME", help="Use TLS, and expect this name in the server's certificate.")
+    ] = None
+    as_json: AsJson = False
+
+    @cached_property
+    def settings(self) -> Config:
+        return load_settings(self.config, {}, os.environ).config
+
+    @cached_property
+    def address(self) -> str:
+        return self.server or self.settings.listen[0]
+
+    def call(self, method: str, request: Message) -> Any:
+        try:
+            return getattr(self._stub, method)(request, timeout=_TIMEOUT_SECONDS, metadata=self._metadata)
+        except grpc.RpcError as failure:
+            message = failure.details() or failure.code().name
+            if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
+                message = (
+                    f"{self.address} does not serve {method}; decisions and the admin API have separate listeners"
+                )
+            elif failure.code() is grpc.StatusCode.UNAVAILABLE and not message.startswith("the database"):
+                message = f"cannot reach a sidecar at {self.address}: {message}"
+            raise _ERRORS.get(failure.code(), errors.PdpError)(message) from None
+
+    def _channel_to(self, address: str) -> grpc.Channel:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise errors.Invalid("--tls-cert and --tls-key go together")
+        given = self.tls_ca, self.tls_cert, self.tls_key, self.tls_server_name
+        channel: grpc.Channel = open_channel(address, Tls(*given) if any(given) else None)
+        return channel
+
+    @cached_property
+    def _stub(self) -> object:
+        return DecisionServiceStub(self._channel_to(self.address))
+
+    @cached_property
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return ()
+
+
+@dataclass
+class Admin(Remote):
+    """The options of every command that uses the admin API."""
+
+    token_file: Annotated[
+        str | None,
+        Option(metavar="FILE", help=f"Holds the token. Default: {TOKEN_VARIABLE}, then the state folder."),
+    ] = None
+    state_dir: Annotated[str | None, Option(metavar="DIR", help=f"Where the server wrote {TOKEN_FILE}. [.pdp]")] = (
+        None
+    )
+
+    @cached_property
+    def address(self) -> str:
+        if not self.server and self.settings.admin_listen == OFF:
+            raise errors.Invalid("adminListen is off here; give --server the address of an admin listener")
+        return self.server or self.settings.admin_listen
+
+    def report(self, result: Message, sentence: str) -> None:
+        print_json(result) if self.as_json else print(sentence)
+
+    def pages(self, method: str, request: Any, field: str) -> Iterator[Any]:
+        """Every item of a listing."""
+        for response in self.responses(method, request):
+            yield from getattr(response, field)
+
+    def responses(self, method: str, request: Any) -> Iterator[Any]:
+        while True:
+            yield (response := self.call(method, request))
+            if not response.next_page_token:
+                return
+            request.page.token = response.next_page_token
+
+    def call_with_retries(self, method: str, request: Message) -> Any:
+        """For a request with a mutation id, which makes sending it again safe."""
+        for pause in (0.2, 1):
+            try:
+                return self.call(method, request)
+            except errors.Unavailable:
+                time.sleep(pause)
+        return self.call(method, request)
+
+    @cached_property
+    def _stub(self) -> object:
+        return AdminServiceStub(self._channel_to(self.address))
+
+    @cached_property
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return (("authorization", f"Bearer {self._token()}"),)
+
+    def _token(self) -> str:
+        if self.token_file:
+            return read_token(Path(self.token_file))
+        if os.environ.get(TOKEN_VARIABLE):
+            return check_token(os.environ[TOKEN_VARIABLE], TOKEN_VARIABLE)
+        generated = Path(self.state_dir or self.settings.state_dir, TOKEN_FILE)
+        if not generated.exists():
+            raise errors.Invalid(
+                f"no admin token: set {TOKEN_VARIABLE} or give --token-file; {generated} does not exist"
+            )
+        return read_token(generated)
+
+
+def with_remote(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's first parameter, a Remote or an Admin, into that class's options."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        command(first.annotation(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def listing_group(description: str, default_name: str, default: Callable[..., None]) -> Typer:
+    """A group of commands that runs its listing when none is named."""
+
+    class Group(TyperGroup):
+        def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+            if not arguments or (arguments[0].startswith("-") and arguments[0] not in context.help_option_names):
+                arguments = [default_name, *arguments]
+            return super().parse_args(context, arguments)
+
+    app = group(description)
+    app.info.cls = Group
+    app.command(default_name)(with_remote(default))
+    return app

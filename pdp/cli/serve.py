@@ -1,0 +1,76 @@
+"""pdp serve"""
+
+import gc
+import logging
+import os
+import signal
+from queue import SimpleQueue
+from typing import Annotated
+
+from typer import Context, Option
+
+from pdp.cli.output import ConfigFile
+from pdp.settings import load_settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    context: Context,
+    config: ConfigFile = None,
+    policies: Annotated[
+        list[str] | None, Option(metavar="PATH", help="A policy file or folder. Repeatable.")
+    ] = None,
+    allow_empty: Annotated[bool | None, Option("--allow-empty", help="Serve even if those hold no policy.")] = None,
+    listen: Annotated[
+        list[str] | None, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Repeatable. [127.0.0.1:50051]")
+    ] = None,
+    admin_listen: Annotated[str | None, Option(metavar="ADDRESS", help="Or off. [127.0.0.1:50052]")] = None,
+    http_listen: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Probes and metrics, or off. [127.0.0.1:9464]")
+    ] = None,
+    insecure: Annotated[bool | None, Option("--insecure", help="Allow gRPC off loopback without TLS.")] = None,
+    tls_cert: Annotated[str | None, Option(metavar="FILE", help="The server's certificate chain.")] = None,
+    tls_key: Annotated[str | None, Option(metavar="FILE", help="Its private key.")] = None,
+    tls_client_ca: Annotated[
+        str | None, Option(metavar="FILE", help="Require client certificates from this CA.")
+    ] = None,
+    state_dir: Annotated[str | None, Option(metavar="DIR", help="For SQLite and the admin token. [.pdp]")] = None,
+    database: Annotated[str | None, Option(metavar="URL", help="sqlite:///PATH or postgresql://...")] = None,
+    ttl: Annotated[str | None, Option(metavar="SECONDS", help="Until a database change is in force. [30]")] = None,
+    require_database: Annotated[
+        bool | None, Option("--require-database", help="Stay not ready until the database has been read.")
+    ] = None,
+    allow_privileged_role: Annotated[
+        bool | None,
+        Option("--allow-privileged-role", help="Accept a role with excess privileges, for development."),
+    ] = None,
+    drain_seconds: Annotated[
+        str | None, Option(metavar="SECONDS", help="Keep answering after SIGTERM. [0]")
+    ] = None,
+    decision_log: Annotated[
+        str | None, Option(metavar="PATH", help="Log decisions here; - is standard output.")
+    ] = None,
+) -> None:
+    """Run the sidecar. Flags win over PDP_* variables, then the config file."""
+    # A queue, because its put is safe in a signal handler. Until the sidecar serves there is nothing to flush.
+    signals: SimpleQueue[int] = SimpleQueue()
+    signal.signal(signal.SIGHUP, lambda number, _: signals.put(number))
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    # Imported here, so that the other commands start without the server and the database.
+    from pdp.app import App
+    from pdp.server import logs
+
+    logs.configure()
+    flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    app = App(load_settings(config, flags, os.environ), os.environ)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: signals.put(number))
+    app.start()
+    gc.freeze()
+    while signals.get() == signal.SIGHUP:
+        app.look_at_files()
+    log.info("stopping")
+    app.stop()
+    # Python would wait for threads that a hung database still holds.
+    os._exit(0)

@@ -1,0 +1,150 @@
+"""Each call, described once for the sync and the async client."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from pdp.client.answers import Admission, Authorization, CapDecision, Decision
+from pdp.v1 import common_pb2, decision_pb2, meter_pb2, project_pb2
+
+MEMORY_TIMEOUT = 1.0
+# For calls that may wait for the database; Admit does so for up to a second.
+DATABASE_TIMEOUT = 2.0
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    method: str
+    request: Message
+    response_type: type[Message]
+    convert: Callable[[Any], Result]
+    timeout: float = MEMORY_TIMEOUT
+
+
+def _caller(team: str, user: str, key_allow: Sequence[str] | None) -> decision_pb2.Caller:
+    key = None if key_allow is None else decision_pb2.ModelList(models=_listed(key_allow))
+    return decision_pb2.Caller(team=team, user=user, key_allow=key)
+
+
+def _listed(models: Sequence[str]) -> Sequence[str]:
+    if isinstance(models, str):  # Its letters would be taken for models, and a * among them for all.
+        raise TypeError("give a list of models, not one string")
+    return models
+
+
+def _reason(number: int) -> str:
+    """A newer sidecar may give a reason that these stubs do not know."""
+    known = decision_pb2.Reason.DESCRIPTOR.values_by_number.get(number)
+    return known.name.removeprefix("REASON_").lower() if known else "unspecified"
+
+
+def allows(
+    *, model: str, team: str = "", user: str = "", key_allow: Sequence[str] | None = None, explain: bool = False
+) -> Call[Decision]:
+    """May this caller use this model?"""
+
+    def convert(answer: decision_pb2.AllowsResponse) -> Decision:
+        reason, trace = _reason(answer.reason), tuple(answer.trace)
+        return Decision(answer.allowed, reason, answer.model, answer.denied_by, trace, answer.snapshot)
+
+    request = decision_pb2.AllowsRequest(caller=_caller(team, user, key_allow), model=model, explain=explain)
+    return Call("DecisionService/Allows", request, decision_pb2.AllowsResponse, convert)
+
+
+def filter_models(
+    *, models: Sequence[str], team: str = "", user: str = "", key_allow: Sequence[str] | None = None
+) -> Call[list[str]]:
+    """Those of the models that this caller may use."""
+    request = decision_pb2.FilterModelsRequest(caller=_caller(team, user, key_allow), models=_listed(models))
+    return Call(
+        "DecisionService/FilterModels", request, decision_pb2.FilterModelsResponse, lambda a: list(a.models)
+    )
+
+
+def team_limits(*, team: str) -> Call[decision_pb2.TeamLimitsResponse]:
+    """The team's limits. One that is absent is unlimited: ask `HasField`."""
+    request = decision_pb2.TeamLimitsRequest(team=team)
+    return Call("DecisionService/TeamLimits", request, decision_pb2.TeamLimitsResponse, lambda answer: answer)
+
+
+def usage_cap(
+    *, credential: str = "", readings: Sequence[decision_pb2.Reading] = (), dry_run: bool = False
+) -> Call[CapDecision]:
+    """Record the readings, and say whether work may start on this provider credential."""
+
+    def convert(answer: decision_pb2.UsageCapResponse) -> CapDecision:
+        retry_at = answer.retry_at.ToDatetime(UTC) if answer.blocked else None
+        return CapDecision(answer.blocked, answer.stop, answer.window, retry_at, answer.message, answer.caps)
+
+    request = decision_pb2.UsageCapRequest(credential=credential, readings=readings, dry_run=dry_run)
+    return Call("DecisionService/UsageCap", request, decision_pb2.UsageCapResponse, convert)
+
+
+def status() -> Call[decision_pb2.StatusResponse]:
+    """What is loaded, and how fresh it is."""
+    return Call("DecisionService/Status", decision_pb2.StatusRequest(), decision_pb2.StatusResponse, lambda a: a)
+
+
+def authorize(
+    *, project: str, subject: str, permission: str, expected_fence: project_pb2.Fence | None = None
+) -> Call[Authorization]:
+    """May this subject, such as "user:kim", do this in the project?"""
+
+    def convert(answer: project_pb2.AuthorizeResponse) -> Authorization:
+        effect = project_pb2.Effect.Name(answer.effect).removeprefix("EFFECT_").lower()
+        return Authorization(effect, answer.reason, answer.fence if answer.HasField("fence") else None)
+
+    kind, _, name = subject.partition(":")
+    known = common_pb2.SubjectType.DESCRIPTOR.values_by_name.get(f"SUBJECT_TYPE_{kind.upper()}")
+    who = common_pb2.Subject(type=common_pb2.SubjectType.ValueType(known.number if known else 0), id=name)
+    request = project_pb2.AuthorizeRequest(
+        project=project, subject=who, permission=permission, expected_fence=expected_fence
+    )
+    return Call("ProjectService/Authorize", request, project_pb2.AuthorizeResponse, convert, DATABASE_TIMEOUT)
+
+
+def admit(
+    *,
+    model: str,
+    team: str = "",
+    user: str = "",
+    key_allow: Sequence[str] | None = None,
+    tokens: int | None = None,
+    micro_usd: int | None = None,
+    credential: str = "",
+    request_id: str = "",
+) -> Call[Admission]:
+    """Check every limit, and reserve the estimate of `tokens` and `micro_usd`."""
+
+    def convert(answer: meter_pb2.AdmitResponse) -> Admission:
+        wait = answer.retry_after.ToTimedelta().total_seconds() if answer.HasField("retry_after") else None
+        refusal = answer.http_status, answer.message, wait
+        return Admission(
+            answer.allowed, _reason(answer.reason), *refusal, tuple(answer.warnings), answer.ticket, answer.snapshot
+        )
+
+    request = meter_pb2.AdmitRequest(
+        caller=_caller(team, user, key_allow),
+        model=model,
+        estimate=meter_pb2.Usage(tokens=tokens, micro_usd=micro_usd),
+        credential=credential,
+        request_id=request_id,
+    )
+    return Call("MeterService/Admit", request, meter_pb2.AdmitResponse, convert, DATABASE_TIMEOUT)
+
+
+def settle(*, ticket: str, tokens: int | None = None, micro_usd: int | None = None) -> Call[None]:
+    """Replace the reservation with real usage. An amount left out is charged at its estimate."""
+    request = meter_pb2.SettleRequest(ticket=ticket, used=meter_pb2.Usage(tokens=tokens, micro_usd=micro_usd))
+    return Call("MeterService/Settle", request, meter_pb2.SettleResponse, lambda _: None)
+
+
+def team_usage(*, team: str) -> Call[meter_pb2.TeamUsage]:
+    """What the whole fleet has reported for the team."""
+    request = meter_pb2.TeamUsageRequest(team=team)
+    return Call("MeterService/TeamUsage", request, meter_pb2.TeamUsageResponse, lambda a: a.usage, DATABASE_TIMEOUT)

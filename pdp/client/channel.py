@@ -1,0 +1,47 @@
+"""Opening a channel to a sidecar."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from pdp.client.answers import Error, Unavailable
+
+_OPTIONS = [
+    # The sidecar is next door: no proxy from the environment, and a quick return after its restart.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Paths of PEM files. With no `ca`, the system's roots are trusted."""
+
+    ca: str | Path | None = None
+    cert: str | Path | None = None
+    key: str | Path | None = None
+    # The name that the server's certificate must have, if it is not the address's host.
+    server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("a client certificate needs both cert and key")
+
+
+def open_channel(address: str, tls: Tls | None, flavour: Any = grpc) -> Any:
+    """`flavour` is `grpc` or `grpc.aio`."""
+    if tls is None:
+        return flavour.insecure_channel(address, _OPTIONS)
+    ca, key, cert = (Path(file).read_bytes() if file else None for file in (tls.ca, tls.key, tls.cert))
+    name = tls.server_name or ("localhost" if address.startswith("unix:") else None)
+    options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)] if name else _OPTIONS
+    return flavour.secure_channel(address, grpc.ssl_channel_credentials(ca, key, cert), options)
+
+
+def error_of(failure: Any) -> Error:
+    """From a `grpc.RpcError`."""
+    unanswered = failure.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+    return (Unavailable if unanswered else Error)(failure.code(), failure.details() or "")
