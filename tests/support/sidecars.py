@@ -1,0 +1,157 @@
+"""Real sidecars on loopback: in this process, where the clock can be injected, or as `pdp serve`."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import grpc
+import pytest
+
+from pdp.app import App
+from pdp.client import Client
+from pdp.client.channel import open_channel
+from pdp.settings import load_settings
+from pdp.v1 import admin_pb2_grpc, decision_pb2_grpc, meter_pb2_grpc, project_pb2_grpc
+from tests.support.policies import allow, policy, save
+from tests.support.waiting import eventually
+
+TOKEN = "bootstrap-token-never-shown"
+ANY_PORT = "127.0.0.1:0"
+
+
+def clean_environ(**added):
+    return {name: value for name, value in os.environ.items() if not name.startswith("PDP_")} | added
+
+
+def run_pdp(*arguments, env=None, **options):
+    """Run the real command to its end."""
+    command = [sys.executable, "-m", "pdp", *map(str, arguments)]
+    result = subprocess.run(
+        command, env=clean_environ(**env or {}), capture_output=True, text=True, timeout=120, **options
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def write_setup(folder, policies=None, **config):
+    """Write policies/p.yaml and pdp.yaml, whose keys are `config`, and return the latter's path."""
+    folder = Path(folder)
+    save(folder / "policies/p.yaml", *(policies or [policy("ml", allow("small"), team="ml")]))
+    addresses = {"listen": ANY_PORT, "adminListen": ANY_PORT, "httpListen": ANY_PORT}
+    return save(folder / "pdp.yaml", {"policies": ["policies"], "stateDir": "state", **addresses, **config})
+
+
+@contextmanager
+def status(code, *words):
+    """Expect a call to fail with this status, and a message that has these words."""
+    with pytest.raises(grpc.RpcError) as failure:
+        yield
+    assert failure.value.code().name == code, failure.value.details()
+    for word in words:
+        assert word in failure.value.details()
+
+
+class _Authenticated:
+    def __init__(self, stub, token):
+        self._stub, self._metadata = stub, [("authorization", f"Bearer {token}")]
+
+    def __getattr__(self, method):
+        return lambda request: getattr(self._stub, method)(request, metadata=self._metadata, timeout=30)
+
+
+class _Reachable:
+    """Stubs, a client and the CLI, all pointed at one sidecar."""
+
+    def _connect(self, address, admin_address, http_address):
+        self.address, self.admin_address, self.http_address = address, admin_address, http_address
+        self.channel = open_channel(address, None)
+        self.admin_channel = open_channel(admin_address, None)
+        self.decisions = decision_pb2_grpc.DecisionServiceStub(self.channel)
+        self.meter = meter_pb2_grpc.MeterServiceStub(self.channel)
+        self.projects = project_pb2_grpc.ProjectServiceStub(self.channel)
+        self.admin = self.admin_as(TOKEN)
+        self.client = Client(address, timeout=30)
+
+    def _disconnect(self):
+        for connection in (self.channel, self.admin_channel, self.client):
+            connection.close()
+
+    def admin_as(self, token):
+        return _Authenticated(admin_pb2_grpc.AdminServiceStub(self.admin_channel), token)
+
+    def cli(self, *arguments, token=TOKEN, **options):
+        """`pdp admin ...`"""
+        return run_pdp(
+            "admin", *arguments, "--server", self.admin_address, env={"PDP_ADMIN_TOKEN": token}, **options
+        )
+
+    def http(self, path):
+        """The status and the body."""
+        try:
+            response = build_opener(ProxyHandler({})).open(f"http://{self.http_address}{path}", timeout=30)
+        except HTTPError as error:
+            response = error
+        with response:
+            return response.status, response.read().decode()
+
+    def healthz(self):
+        return json.loads(self.http("/healthz")[1])
+
+
+class Sidecar(_Reachable):
+    """In this process. `app.refresh()` reads the database now, in place of waiting for the TTL."""
+
+    def __init__(self, config_file, env=None, clock=time):
+        self.folder = Path(config_file).parent
+        environ = {"PDP_ADMIN_TOKEN": TOKEN, **(env or {})}
+        self.app = App(load_settings(str(config_file), {}, environ), environ, clock)
+        self.app.start()
+        self._running = True
+        admin, probes = self.app.admin, self.app.probes
+        self._connect(
+            self.app.decisions.addresses[0], admin.addresses[0] if admin else "off", probes and probes.address
+        )
+
+    def stop(self):
+        if self._running:
+            self._running = False
+            self._disconnect()
+            self.app.stop()
+
+
+class SidecarProcess(_Reachable):
+    """`pdp serve`, with its log in `log_file`."""
+
+    def __init__(self, config_file, *flags, env=None, **options):
+        self.folder = Path(config_file).parent
+        self.log_file = self.folder / f"log-{time.monotonic_ns()}"
+        command = [sys.executable, "-m", "pdp", "serve", "--config", config_file, *map(str, flags)]
+        environ = clean_environ(**{"PDP_ADMIN_TOKEN": TOKEN, **(env or {})})
+        with self.log_file.open("w") as log:
+            self.process = subprocess.Popen(command, env=environ, stderr=log, **options)
+        try:
+            serving = eventually(self._serving, seconds=120)
+        except BaseException:
+            self.process.kill()
+            raise
+        self._connect(serving["listen"][0], serving["admin_listen"], serving["http_listen"])
+
+    def logs(self):
+        lines = self.log_file.read_text().splitlines(keepends=True)
+        return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
+
+    def stop(self):
+        """Returns the exit status."""
+        self._disconnect()
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def _serving(self):
+        assert self.process.poll() is None, self.log_file.read_text()
+        return next((entry for entry in self.logs() if entry["message"] == "serving"), None)
