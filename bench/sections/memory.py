@@ -1,0 +1,60 @@
+"""Resident memory: at rest against Cerbos, over 500 reloads, and at its peak."""
+
+import signal
+from contextlib import ExitStack
+
+from bench import h2load, require
+from bench.report import Row, compare
+from bench.servers.cerbos import Cerbos
+from bench.servers.sidecar import Sidecar
+
+_TARGETS = {1000: ("<", 1), 10_000: ("≤", 0.7)}
+# Most reloads change one small file, which is parsed in place. These change every file, which takes a child.
+_LARGE_EVERY = 50
+
+
+def measure(lab):
+    with ExitStack() as stack:
+        pairs = {size: [stack.enter_context(kind(lab, size)) for kind in (Sidecar, Cerbos)] for size in _TARGETS}
+        for pair in pairs.values():
+            for server in pair:
+                h2load.calls_per_second(server.allows_call(0), 2000)
+        # They rest meanwhile. In a full run that is over two minutes, in which Go returns what boot left over.
+        churn = list(_many_reloads(lab))
+        for size, (sidecar, cerbos) in pairs.items():
+            ours, theirs = [sidecar.resident_mb()], [cerbos.resident_mb()]
+            yield compare(f"Memory at rest, {size:,} policies", "MB", ours, "Cerbos", theirs, _TARGETS[size])
+        yield from churn
+        yield Row("Peak memory while all of 10,000 policies reload", "MB", _reload(pairs[10_000][0], 1, True))
+
+
+def _many_reloads(lab):
+    reloads = lab.effort(500, 20)
+    settled, peaks, sizes = reloads // 10, [], {}
+    with Sidecar(lab) as sidecar:
+        for revision in range(1, reloads + 1):
+            peaks.append(_reload(sidecar, revision, every_file=revision % _LARGE_EVERY == 1))
+            sizes[revision] = sidecar.resident_mb()
+    name = f"{reloads} reloads, {sidecar.policies:,} policies"
+    yield compare(f"Memory after {name}", "MB", [sizes[reloads]], f"after {settled}", [sizes[settled]], ("≤", 1.05))
+    yield Row(f"Peak memory over {name}", "MB", max(peaks))
+
+
+def _reload(sidecar, revision, every_file):
+    """Edit, and wait until the edit is served. Returns the most memory seen meanwhile."""
+    number = sidecar.policies - 1 if every_file else sidecar.team_of_round(revision)
+    require(not sidecar.serves(number, revision), "the edit would change nothing")
+    if every_file:
+        sidecar.edit_all(revision)
+    else:
+        sidecar.edit(number, revision)
+    # Waiting for the next poll each time would double the section's length.
+    sidecar.process.send_signal(signal.SIGHUP)
+    sizes = []
+
+    def applied():
+        sizes.append(sidecar.resident_mb())
+        return sidecar.serves(number, revision)
+
+    sidecar.wait_until(applied, "apply an edit")
+    return max(sizes)

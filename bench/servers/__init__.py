@@ -1,0 +1,1 @@
+"""The contenders, each a real process on loopback."""
