@@ -1,0 +1,106 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Event
+
+import pytest
+
+from pdp.store import caps
+from pdp.v1 import admin_pb2 as pb
+from tests.support.policies import policy, rate
+
+ENV = {"PDP_USAGE_CAP_5H_PCT": "85"}
+
+
+def set_cap(sidecar, percent):
+    return sidecar.admin.UpdateUsageCaps(pb.UpdateUsageCapsRequest(set={"five_hour_pct": percent})).settings
+
+
+def cap(sidecar):
+    return sidecar.client.usage_cap().caps.five_hour.percent
+
+
+def sql(file, statement):
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute(statement)
+
+
+def test_a_write_is_in_force_here_at_once_and_elsewhere_within_the_ttl(start, database_url):
+    writer, other = (start(database=database_url, env=ENV, ttl=3000) for _ in range(2))
+    set_cap(writer, 80)
+    assert (cap(writer), cap(other)) == (80, 85)
+    assert other.app.refresh() == 1500
+    assert cap(other) == 80
+    assert writer.client.status().snapshot == other.client.status().snapshot
+
+
+def test_a_record_replaces_the_config_entry_whole_and_files_overlay_it(start):
+    sidecar = start([policy("p", rate(rpm=9), team="ml")], teams={"ml": {"tpm": 5, "suspended": True}})
+    sidecar.admin.PutTeam(pb.PutTeamRequest(team={"name": "ml", "rpm": 1, "tokens_per_day": 7}))
+    limits = sidecar.client.team_limits(team="ml")
+    assert (limits.rpm.value, limits.HasField("tpm"), limits.tokens_per_day.source) == (9, False, "database")
+    assert sidecar.client.allows(team="ml", model="m")
+    sidecar.admin.DeleteTeam(pb.DeleteTeamRequest(name="ml"))
+    assert sidecar.client.team_limits(team="ml").tpm.source == "config"
+    assert not sidecar.client.allows(team="ml", model="m")
+
+
+def test_no_write_arms_what_the_kill_switch_disarmed(start):
+    sidecar = start(env={"PDP_USAGE_CAP": "off"})
+    effective = set_cap(sidecar, 10).effective
+    assert effective.five_hour.mode == effective.week.mode == 1
+    assert sidecar.client.usage_cap(credential="c", readings=[{"window": "five_hour", "rejected": True}])
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        ("UPDATE platform_settings SET document = '{'", "corrupt row in platform_settings"),
+        ("""UPDATE platform_settings SET document = '{"week_pct": 101}'""", "corrupt row in platform_settings"),
+        ("INSERT INTO teams VALUES ('t', 'many', 1, 1, 1, 1, 1, 0, 1)", "corrupt row in teams"),
+        ("DROP TABLE teams", "no such table"),
+    ],
+)
+def test_a_failure_keeps_the_last_values_and_shows_in_status(start, tmp_path, caplog, damage, words):
+    sidecar = start(database=f"sqlite:///{tmp_path}/d.db", env=ENV, ttl=3000)
+    set_cap(sidecar, 80)
+    sql(tmp_path / "d.db", damage)
+    assert sidecar.app.refresh() == 3000
+    assert words in sidecar.client.status().database.error
+    sidecar.app.refresh()
+    logged = len(caplog.records)
+    sidecar.app.refresh()
+    assert len(caplog.records) == logged
+    assert cap(sidecar) == 80
+    assert sidecar.http("/readyz")[0] == 200
+
+
+def test_before_the_first_read_the_config_and_environment_serve(start, tmp_path):
+    (tmp_path / "d.db").write_text("not a database" * 100)
+    sidecar = start(database=f"sqlite:///{tmp_path}/d.db", env=ENV, teams={"ml": {"rpm": 5}}, ttl=3000)
+    limits = sidecar.client.team_limits(team="ml")
+    assert (cap(sidecar), limits.rpm.value, limits.database_unread) == (85, 5, True)
+    assert "not a database" in sidecar.healthz()["database"]["error"]
+    (tmp_path / "d.db").unlink()
+    sidecar.app.refresh()
+    assert not sidecar.client.team_limits(team="ml").database_unread
+    assert sidecar.client.status().database.error == ""
+
+
+def test_a_read_in_flight_never_replaces_a_newer_write(start, monkeypatch):
+    sidecar, has_read, may_finish, real_read = start(ttl=3000), Event(), Event(), caps.read
+
+    def slow_read(connection):
+        old = real_read(connection)
+        has_read.set()
+        may_finish.wait()
+        return old
+
+    monkeypatch.setattr(caps, "read", slow_read)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(sidecar.app.refresh)
+        has_read.wait()
+        write = pool.submit(set_cap, sidecar, 80)
+        assert sidecar.client.allows(team="ml", model="small")
+        may_finish.set()
+    assert write.result().overrides.five_hour_pct == cap(sidecar) == 80
