@@ -1,0 +1,81 @@
+"""python -m drill"""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections import Counter
+
+from drill import promises
+from drill.answers import snapshot_of
+from drill.run import Drill
+from pdp.v1.decision_pb2 import Answer
+
+_SHOWN = 20
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m drill", description="Check the promises in docs/reliability.md.")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the faults, edits and questions (1)")
+    parser.add_argument("--faults", type=_positive, default=200, help="inject at least this many (200)")
+    parser.add_argument("--decisions", type=_positive, default=1_000_000, help="check at least this many (1000000)")
+    arguments = parser.parse_args()
+    # grpcio's fork handlers can abort the child that is about to become PostgreSQL. Set past os.environ, from
+    # which the sidecars' environment is made, so that they run as they would anywhere.
+    os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # So that the sidecars and PostgreSQL are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    started, drill = time.monotonic(), Drill(arguments.seed, arguments.faults)
+    try:
+        violations = drill.run(arguments.decisions, _progress)
+    except KeyboardInterrupt:
+        return 130
+    for label, text in _report(drill, time.monotonic() - started):
+        print(f"{label:<15}{text}")
+    print(f"{'violations':<15}{len(violations):,}")
+    for violation in violations[:_SHOWN]:
+        print(f"  {violation}")
+    return 1 if violations else 0
+
+
+def _positive(text):
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError("must be a whole number above 0")
+    return int(text)
+
+
+def _progress(drill):
+    number = len(drill.samples) - 1
+    names = ", ".join(map(_name, drill.schedule[number]))
+    print(f"round {number} (of 0 to {len(drill.schedule) - 1}): {names}", file=sys.stderr)
+
+
+def _report(drill, seconds):
+    evidence = drill.evidence
+    snapshots = {snapshot_of(Answer.FromString(sighting.answer)) for sighting in evidence.sightings}
+    yield "run", f"seed {drill.seed}, {len(drill.samples)} rounds, {seconds:.0f} s"
+    yield "decisions", f"{_tally(evidence.decisions)}, from {len(snapshots):,} snapshots"
+    yield "faults", _tally(Counter(map(_name, drill.injected)))
+    yield "admin writes", _tally(Counter(write.outcome.value for write in drill.administrators.writes))
+    yield "admissions", _tally({f"with {status}": count for status, count in evidence.admissions.items()})
+    fullest = max((spent / 1000 / drill.hard_caps[team] for (team, _), spent in evidence.spent.items()), default=0)
+    yield "hard caps", f"{len(evidence.exhausted)} ran out; the fullest was {fullest:.2%} spent"
+    yield "slowest", f"unary call {evidence.slowest_call:.2f} s, recovery {drill.slowest_recovery:.1f} s"
+    if not drill.judges_growth:
+        yield "resources", "not judged: too few rounds"
+        return
+    for resource in promises.ALLOWED_GROWTH:
+        yield resource, "{} early, {:g} late".format(*promises.early_and_late(drill.samples, resource))
+
+
+def _tally(counts):
+    return f"{sum(counts.values()):,} ({', '.join(f'{count:,} {what}' for what, count in sorted(counts.items()))})"
+
+
+def _name(fault):
+    return fault.__name__.replace("_", " ")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

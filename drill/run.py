@@ -1,0 +1,166 @@
+"""The drill itself: rounds of faults under load. After each, every sidecar must come to serve the newest state."""
+
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from random import Random
+from threading import Event, Lock
+
+from drill import faults, load, promises, stored
+from drill.answers import Possible, unexplained, wrong_answers
+from drill.files import PolicyFolder
+from drill.fleet import PATIENCE_SECONDS, SIDECARS, CrashingPostgres, Fleet
+from drill.oracle import QUESTIONS, TEAMS, stamped_record
+from drill.writes import ANCHORED, Administrators
+from pdp.v1.decision_pb2 import StatusRequest
+
+# Enough that a ConfigMap swap is large, and so is parsed in a child process, however short the drill.
+_FEWEST_CAPS = 60
+
+
+class Stuck(Exception):
+    """Something that was promised never happened, so the drill cannot go on."""
+
+
+class Drill:
+    def __init__(self, seed, fault_count):
+        self.seed = seed
+        self.schedule = faults.schedule(self.random("schedule"), fault_count)
+        self.evidence = load.Evidence()
+        self.administrators = Administrators(self.evidence)
+        # Held by whoever writes, so that a fault can have the admin API to itself.
+        self.writing = Lock()
+        teams = map(load.capped_team, range(max(_FEWEST_CAPS, len(self.schedule) + 1)))
+        self.hard_caps = {team: self.random(team).randint(10, 80) for team in teams}
+        self.injected = []
+        self.rounds = []
+        self.samples = []
+        self.slowest_recovery = 0.0
+
+    def random(self, *purpose):
+        return Random(repr((self.seed, *purpose)))
+
+    def run(self, decisions, progress):
+        """Returns the violations."""
+        with self._fleet() as self.fleet:
+            try:
+                self.administrators.put(self.fleet.survivor, ANCHORED)
+                self._settle()
+                with self._load():
+                    for together in self.schedule:
+                        self._round(together)
+                        progress(self)
+                    while self.evidence.decisions.total() < decisions and not self.evidence.violations:
+                        time.sleep(0.1)
+            except Stuck as error:
+                self.evidence.violations.append(str(error))
+            return list(self._violations())
+
+    @property
+    def judges_growth(self):
+        """Only once the first third of the samples has seen every kind of fault."""
+        return len(self.samples) >= 3 * faults.ROUNDS_A_DEAL
+
+    def expect(self, what, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            if time.monotonic() > deadline:
+                raise Stuck(f"waited {PATIENCE_SECONDS} s in round {self.evidence.round} for {what}")
+            time.sleep(0.1)
+
+    def files_are_whole(self):
+        self.rounds[-1].generations.append(self.fleet.files.generation())
+
+    def restart(self, place):
+        self.rounds[-1].booted = True
+        with self.fleet.files.broken:
+            self.fleet.start(place)
+
+    @contextmanager
+    def _fleet(self):
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pdp-drill-")))
+            database = stack.enter_context(CrashingPostgres()).create_database()
+            fleet = Fleet(folder, PolicyFolder(folder / "policies", self.random("files"), self.hard_caps), database)
+            stack.callback(fleet.kill_all)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(fleet.start, range(SIDECARS)))
+            yield fleet
+
+    @contextmanager
+    def _load(self):
+        done = Event()
+        with ThreadPoolExecutor(2 * SIDECARS) as pool:
+            clients = [
+                pool.submit(client, self.fleet, place, self.evidence, self.random(client.__name__, place), done)
+                for client in (load.ask, load.spend)
+                for place in range(SIDECARS)
+            ]
+            try:
+                yield
+            finally:
+                done.set()
+                if wait(clients, PATIENCE_SECONDS).not_done:
+                    self.evidence.violations.append("a stream on a live sidecar stopped answering")
+                    self.fleet.kill_all()
+        for client in clients:
+            client.result()
+
+    def _round(self, together):
+        number = self.evidence.round
+        random = self.random("writes", number)
+        with ThreadPoolExecutor(len(together)) as pool:
+            running = [pool.submit(fault, self, self.random(fault.__name__, number)) for fault in together]
+            while wait(running, 0.3).not_done:
+                with self.writing:
+                    self.administrators.any_write(random.choice(self.fleet.live()), random)
+        for fault in running:
+            fault.result()
+        self.injected += together
+        healed_at = time.monotonic()
+        self._settle()
+        self.slowest_recovery = max(self.slowest_recovery, time.monotonic() - healed_at)
+        self.samples.append(self.fleet.survivor.resources())
+        self.fleet.empty_decision_log()
+
+    def _settle(self):
+        """Begin the next round, in which nothing older than the present state may be served."""
+        newest = Possible([self.fleet.files.generation()])
+
+        def serves_the_newest(member):
+            with self.evidence.calling(member, "a decision"):
+                status = member.decisions.Status(StatusRequest(), timeout=PATIENCE_SECONDS)
+                if status.files.error or status.database.error:
+                    return False
+                batch = member.decisions.Decide(load.batch_of(load.PLACES), timeout=PATIENCE_SECONDS)
+                for answer in batch.answers:
+                    getattr(answer, answer.WhichOneof("kind")).ClearField("snapshot")
+                return not unexplained(dict(zip(QUESTIONS, batch.answers, strict=True)), [newest])
+
+        def all_agree():
+            records = stored.team_records(self.fleet.database)
+            newest.records = {team: [records.get(team)] for team in TEAMS}
+            return all(map(serves_the_newest, self.fleet.live()))
+
+        self.expect("every sidecar to report no error and serve the newest state", all_agree)
+        self.rounds.append(newest)
+        self.evidence.round = len(self.rounds) - 1
+
+    def _violations(self):
+        evidence, writes, tables = self.evidence, self.administrators.writes, stored.tables(self.fleet.database)
+        committed = {(entry.team, entry.after) for entry in tables.audit if entry.team}
+        for write in writes:
+            if (write.team, write.stamp) in committed and self.rounds:
+                record = stamped_record(write.stamp) if write.stamp else None
+                self.rounds[write.round].records[write.team].append(record)
+        yield from evidence.violations
+        yield from wrong_answers(evidence.sightings, self.rounds)
+        yield from promises.lost_writes(writes, tables.audit)
+        yield from promises.unaudited_changes(tables)
+        yield from promises.writes_not_in_force(writes, tables.audit)
+        yield from promises.passed_caps(evidence.spent, self.hard_caps)
+        yield from self.fleet.tracebacks()
+        if self.judges_growth:
+            yield from promises.growth(self.samples)
