@@ -3,10 +3,14 @@
 import logging
 import time
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
+
+from grpc import method_handlers_generic_handler
 
 from pdp import __version__
 from pdp.core.errors import Invalid
+from pdp.core.rules import Dimension
 from pdp.live.clock import Clock
 from pdp.live.files import FileChannel
 from pdp.live.loop import Loop
@@ -32,15 +36,26 @@ from pdp.store.database import Database
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2.5
+# A check carries the whole prompt.
+_ENVOY_REQUEST_BYTES = 32 * 1024 * 1024
+_ENVOY_ENFORCES = {Dimension.MODEL_ACCESS, Dimension.RPM}
 
 
 class App:
     """One sidecar. Making it loads the files and takes the addresses; either raises Invalid if it cannot."""
 
     def __init__(
-        self, settings: Settings, environ: Mapping[str, str], clock: Clock = time, database: Database | None = None
+        self,
+        settings: Settings,
+        environ: Mapping[str, str],
+        clock: Clock = time,
+        database: Database | None = None,
+        *,
+        envoy: bool = False,
     ) -> None:
         config = self._config = settings.config
+        if envoy:
+            _check_envoy(config)
         self.files = FileChannel(settings.loader(), settings.deployment, clock)
         holder = self.files.holder
         database = database or _open_database(config)
@@ -52,7 +67,7 @@ class App:
         self._metrics = Metrics(self.state, self.decision_log)
 
         certificates = Certificates(config.tls) if config.tls.model_fields_set else None
-        self.decisions = self._decision_listener()
+        self.decisions = self._decision_listener(envoy)
         self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)
         self._listeners = [self.decisions, self.admin] if self.admin else [self.decisions]
         services = [service for listener in self._listeners for service in listener.router.services]
@@ -117,8 +132,8 @@ class App:
             listener.release_threads()
         self.state.database.close()
 
-    def _decision_listener(self) -> Listener:
-        listener = Listener(self._metrics)
+    def _decision_listener(self, envoy: bool) -> Listener:
+        listener = Listener(self._metrics, _ENVOY_REQUEST_BYTES) if envoy else Listener(self._metrics)
         parts = self.state, self._metrics, self.decision_log
         database_calls = listener.lane("database calls", threads=4, backlog=508)
         admissions = listener.lane("admissions", threads=128, backlog=1920)
@@ -126,6 +141,12 @@ class App:
         add("pdp.v1.DecisionService", DecisionService(*parts), {"DecideStream": listener.streams})
         add("pdp.v1.MeterService", MeterService(*parts), {"Admit": admissions, "TeamUsage": database_calls})
         add("pdp.v1.ProjectService", ProjectService(*parts), database_calls)
+        if envoy:
+            from pdp.gateways.envoy.check import SERVICE, Authorization
+
+            handlers = Authorization(*parts, self._config.envoy, admissions).handlers()
+            listener.router._server.add_generic_rpc_handlers([method_handlers_generic_handler(SERVICE, handlers)])
+            listener.router.services.append(SERVICE)
         return listener
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
@@ -134,6 +155,18 @@ class App:
         lane = listener.lane("admin calls", threads=4, backlog=124)
         listener.router.add("pdp.v1.AdminService", service, lane, service.guard)
         return listener
+
+
+def _check_envoy(config: Config) -> None:
+    if beyond := [dimension for dimension in config.enforces if dimension not in _ENVOY_ENFORCES]:
+        raise Invalid(
+            f"--envoy cannot enforce {', '.join(beyond)}, because Envoy's filter never sees the response: "
+            "put `enforces: [modelAccess, rpm]` in the config file, or set PDP_ENFORCES=modelAccess,rpm"
+        )
+    try:
+        import_module("envoy.service.auth.v3.external_auth_pb2")
+    except ImportError:
+        raise Invalid("--envoy needs the envoy extra: in the checkout, run pip install '.[envoy]'") from None
 
 
 def _open_database(config: Config) -> Database:

@@ -51,6 +51,7 @@ def serve(
     decision_log: Annotated[
         str | None, Option(metavar="PATH", help="Log decisions here; - is standard output.")
     ] = None,
+    envoy: Annotated[bool, Option("--envoy", help="Also answer Envoy's ext_authz checks.")] = False,
 ) -> None:
     """Run the sidecar. Flags win over PDP_* variables, then the config file."""
     # A queue, because its put is safe in a signal handler. Until the sidecar serves there is nothing to flush.
@@ -63,7 +64,7 @@ def serve(
 
     logs.configure()
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
-    app = App(load_settings(config, flags, os.environ), os.environ)
+    app = App(load_settings(config, flags, os.environ), os.environ, envoy=envoy)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.put(number))
     app.start()
