@@ -21,8 +21,8 @@ from tests.support.waiting import eventually, free_port
 
 PASSWORD = "hunter2-never-shown"
 ROLES = {"pdp_runtime": "runtime", "pdp_sidecar": "sidecar"}
-# initdb refuses to run as root.
-_AS_USER = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.getuid() == 0 else {}
+# initdb refuses to run as root. Popen's own `user` forks, which a process with gRPC calls under way may not survive.
+_AS_USER = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
 
 
 def installed():
@@ -79,7 +79,7 @@ class Postgres:
             shutil.chown(self._folder, "nobody")
         initdb = [self.programs / "initdb", "-D", "data", "-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8"]
         initdb += ["--locale=C", "--no-sync", f"--pwfile={password}"]
-        subprocess.run(initdb, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, **_AS_USER)
+        subprocess.run([*_AS_USER, *initdb], cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
         self.start()
         for role in ("pdp_owner", *ROLES):
             self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
@@ -113,7 +113,7 @@ class Postgres:
             "-F",
         ]
         with (self._folder / "log").open("a") as log:
-            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, **_AS_USER)
+            self._process = subprocess.Popen([*_AS_USER, *command], cwd=self._folder, stdout=log, stderr=log)
         eventually(self._answers)
 
     def stop(self):

@@ -162,11 +162,13 @@ class Slice:
         value = limit.value if limit else max(1, self.limit)
         # At most a second's worth, so that what sidecars hold is little beside the bucket's minute.
         spare = 0 if limit is None or self.is_idle(now) else min(int(self.demand), value // 60)
+        unit = min(waiting, default=self.unit)
+        spare -= spare % unit
         kept = max(0, self.balance) if now < self.valid_until and self.limit <= value else 0
         kept = min(kept, value // 60 if alone else spare)
         returned, self.balance, self.ask_below = self.balance - kept, kept, -inf
         self.bucket = Bucket(min(value, refilled(self.bucket, value, now) + returned), now)
-        return SliceRequest(value, returned, kept, waiting, spare, min(waiting, default=self.unit))
+        return SliceRequest(value, returned, kept, waiting, spare, unit)
 
     def granted(self, request: SliceRequest, grant: SliceGrant, sent_at: float, now: float) -> None:
         self.balance += grant.added

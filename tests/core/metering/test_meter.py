@@ -1,0 +1,237 @@
+import pytest
+
+from pdp.core.access import Reason
+from pdp.core.errors import NotFound
+from pdp.core.limits import Team
+from pdp.core.metering import meter
+from pdp.core.metering.ledger import Key
+from pdp.core.metering.meter import BUDGET, QUOTA, Waiter
+from pdp.core.rules import Dimension
+from pdp.core.serving import Serving
+from pdp.core.snapshot import Stored
+from tests.support.fleet import Fleet
+from tests.support.policies import allow, budget, policy, rate
+from tests.support.snapshots import snapshot_of
+from tests.support.waiting import FakeClock
+
+DECEMBER = Key("ml", BUDGET, "2026-12")
+
+
+def under(*rules, **options):
+    return snapshot_of(*([policy("p", *rules, team="ml")] if rules else []), **options)
+
+
+@pytest.fixture
+def one(clock):
+    """One sidecar under these rules."""
+    return lambda *rules, **options: Fleet(under(*rules, **options), clock).nodes[0]
+
+
+def test_limits_are_checked_in_order_and_a_refusal_takes_nothing(one):
+    node = one(allow("m"), budget(1, hard=True), rate(rpm=1, tpm=50), teams=[Team("ml", tokens_per_day=100)])
+    refusals = [
+        node.admit(model="x", micro_usd=5000, tokens=500),
+        node.admit(micro_usd=5000, tokens=500),
+        node.admit(tokens=500),
+        node.admit(tokens=60),
+    ]
+    assert [(refusal.reason, refusal.http_status) for refusal in refusals] == [
+        (Reason.POLICY_DENIES, 403),
+        (Reason.BUDGET_EXCEEDED, 402),
+        (Reason.QUOTA_EXCEEDED, 429),
+        (Reason.RATE_LIMITED, 429),
+    ]
+    assert refusals[3].message == "The estimate of 60 could never fit the rate of 50 tokens a minute for team 'ml'."
+    assert refusals[3].retry_after is None
+    assert node.admit(micro_usd=1000, tokens=50).allowed
+
+
+def test_a_reservation_counts_until_it_is_settled(one):
+    node = one(budget(1, hard=True))
+    first = node.admit(micro_usd=1000)
+    refusal = node.admit()
+    assert (refusal.http_status, refusal.retry_after) == (402, 6.5 * 86_400)
+    node.settle(first, micro_usd=400)
+    assert not node.admit(micro_usd=601).allowed
+    assert node.admit(micro_usd=600).allowed
+
+
+def test_settling_again_changes_nothing_and_what_is_unknown_costs_its_estimate(one):
+    node = one()
+    admission = node.admit(micro_usd=70, tokens=9)
+    node.settle(admission, tokens=0)
+    node.settle(admission, tokens=5, micro_usd=5)
+    node.stop()
+    assert +node.fleet.ledger.spent == {DECEMBER: 70}
+
+
+def test_usage_falls_in_the_period_of_its_admission():
+    fleet = Fleet(under(), FakeClock(1_798_761_599))
+    admission = fleet.nodes[0].admit()
+    fleet.run(60)
+    fleet.nodes[0].settle(admission, tokens=3, micro_usd=5)
+    fleet.run(10)
+    assert +fleet.ledger.spent == {DECEMBER: 5, Key("ml", QUOTA, "2026-12-31"): 3}
+
+
+def test_a_lapsed_ticket_costs_its_estimate_and_can_be_corrected_once_within_the_hour(one):
+    node = one()
+    corrected, abandoned = node.admit(micro_usd=100), node.admit(micro_usd=1000)
+    node.fleet.run(15 * 60 + 30, step=5)
+    assert node.fleet.ledger.spent[DECEMBER] == 1100
+    node.settle(corrected, micro_usd=30)
+    node.settle(corrected, micro_usd=99)
+    node.fleet.run(3600, step=10)
+    with pytest.raises(NotFound, match="too old"):
+        node.settle(abandoned, micro_usd=0)
+    assert node.fleet.ledger.spent[DECEMBER] == 1030
+
+
+def test_a_ticket_is_good_only_where_it_was_issued(one):
+    node = one()
+    admission = node.admit()
+    with pytest.raises(NotFound, match="unknown"):
+        node.fleet.boot().settle(admission)
+    with pytest.raises(NotFound, match="unknown"):
+        node.settle(admission._replace(ticket="2" + admission.ticket[1:]))
+
+
+def test_a_request_id_replays_only_the_same_open_request(one):
+    node = one(allow("m"), rate(rpm=1))
+    first = node.admit(request_id="r")
+    assert node.admit(request_id="r") == first
+    assert node.admit(request_id="r", model="x").http_status == 403
+    node.settle(first)
+    assert node.admit(request_id="r").http_status == 429
+
+
+def test_a_full_table_refuses_and_evicts_nothing(clock, monkeypatch):
+    [node] = Fleet(under(), clock, ticket_capacity=2).nodes
+    first, _, third = (node.admit() for _ in range(3))
+    assert (third.reason, third.http_status) == (Reason.OVERLOADED, 503)
+    node.settle(first)
+    monkeypatch.setattr(meter, "MAX_ACCOUNTS", 2)
+    assert "active teams" in node.admit("other").message
+    assert node.admit().allowed
+
+
+def test_warnings(one):
+    quota = Team("ml", tokens_per_day=10, quota_blocks=False)
+    node = one(budget(1), budget(9, hard=True), teams=[quota], serving=Serving(budget_warn_percent=50))
+    assert node.spend(499).warnings == ()
+    assert node.spend(1).warnings == ("The monthly budget of $0.001 for team 'ml' is 50% used.",)
+    assert node.admit(micro_usd=8000, tokens=11).warnings == (
+        "The monthly budget of $0.001 for team 'ml' has been passed.",
+        "The daily quota of 10 tokens for team 'ml' has been passed.",
+    )
+    assert node.spend(501).http_status == 402
+
+
+def test_a_soft_budget_is_reported_each_time_a_grant_is_used(one):
+    node = one(budget(1000, grantMilliUSD=5))
+    for spent, reported in ((4000, 0), (2000, 6000)):
+        node.spend(spent)
+        node.renew()
+        assert node.fleet.ledger.spent[DECEMBER] == reported
+
+
+def test_only_what_is_in_enforces_is_checked(one):
+    node = one(
+        allow("other"), budget(1, hard=True), rate(rpm=2), enforces=frozenset({Dimension.RPM}), stored=Stored()
+    )
+    assert [node.spend(5000).allowed for _ in range(3)] == [True, True, False]
+
+
+def test_nothing_is_admitted_before_the_database_has_been_read(one):
+    assert one(stored=Stored()).admit().http_status == 503
+
+
+def test_a_changed_limit_binds_at_once_and_keeps_the_counters(one):
+    node = one(budget(100, hard=True, grantMilliUSD=50))
+    node.spend(3000)
+    node.fleet.snapshot = under(budget(4, hard=True))
+    assert [node.spend(1000).allowed for _ in range(2)] == [True, False]
+    node.fleet.snapshot = under(budget(5, hard=True))
+    assert [node.spend(1000).allowed for _ in range(2)] == [True, False]
+
+
+def test_the_lease_follows_the_rule_and_an_idle_one_is_returned(one):
+    node = one(budget(1000, hard=True, grantMilliUSD=7, renewInterval="2s"))
+    node.spend(100)
+    assert node.fleet.ledger.held(DECEMBER) == 7100
+    node.fleet.run(4)
+    assert (node.fleet.ledger.held(DECEMBER), node.fleet.ledger.spent[DECEMBER]) == (0, 100)
+    renewals = node.fleet.ledger.renewals
+    node.fleet.run(60)
+    assert node.fleet.ledger.renewals <= renewals + 1
+
+
+def test_a_lease_is_topped_up_before_it_runs_out(one):
+    node = one(budget(10**6, hard=True, grantMilliUSD=100), rate(rpm=10**6))
+    waits = 0
+    for _ in range(2000):
+        waits += isinstance(node.ask(micro_usd=1000), Waiter)
+        node.fleet.run(0.01, step=0.01)
+    assert waits <= 3
+
+
+def test_a_team_out_of_funds_is_asked_about_once_an_interval(one):
+    node = one(budget(1, hard=True))
+    node.spend(1000)
+    before = node.fleet.ledger.renewals
+    for _ in range(300):
+        assert node.spend(5).http_status == 402
+        node.fleet.run(0.1, step=0.1)
+    assert node.fleet.ledger.renewals - before <= 3
+
+
+def test_in_an_outage_a_closed_lease_serves_until_it_is_used(one):
+    node = one(budget(1000, hard=True, grantMilliUSD=5))
+    node.spend(1000)
+    node.fleet.database_up = False
+    assert [node.spend(1000).http_status for _ in range(7)] == [0] * 5 + [503] * 2
+    node.fleet.database_up = True
+    node.fleet.run(1)
+    assert node.spend(1000).allowed
+
+
+@pytest.mark.parametrize("hard", [True, False])
+def test_in_an_outage_a_closed_lease_serves_for_three_intervals(one, hard):
+    node = one({**budget(1000, hard=hard), "failurePolicy": "FailClosed"})
+    node.spend(1)
+    node.fleet.database_up = False
+    statuses = []
+    for _ in range(31):
+        node.fleet.run(1)
+        statuses.append(node.spend(1).http_status)
+    assert statuses == [0] * 29 + [503] * 2
+
+
+def test_in_an_outage_what_fails_open_goes_on_and_reports_later(one):
+    node = one(budget(1))
+    node.fleet.database_up = False
+    for _ in range(100):
+        assert node.spend(50).allowed
+        node.fleet.run(1)
+    node.fleet.database_up = True
+    node.fleet.run(1)
+    assert node.fleet.ledger.spent[DECEMBER] == 5000
+
+
+def test_a_forfeit_counts_against_the_cap_until_a_late_report_replaces_it(clock):
+    fleet = Fleet(under(budget(100, hard=True, grantMilliUSD=9)), clock, size=2)
+    silent = fleet.nodes.pop()
+    silent.spend(1000)
+    fleet.run(60)
+    assert [fleet.nodes[0].spend(amount).allowed for amount in (90_001, 90_000)] == [False, True]
+    silent.renew()
+    fleet.run(10)
+    assert [fleet.nodes[0].spend(amount).allowed for amount in (9001, 9000)] == [False, True]
+
+
+def test_a_waiter_whose_limit_is_removed_is_admitted(one):
+    node = one(rate(rpm=5))
+    waiter = node.ask(wants_ticket=False)
+    node.fleet.snapshot = under()
+    node.renew()
+    assert waiter.outcome.allowed
