@@ -3,7 +3,7 @@ BIN := .venv/bin
 STUB_OUT ?= .
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test lint stubs constraints
+.PHONY: run test demo bench drill lint stubs constraints
 
 run: .venv/.runtime
 	exec $(BIN)/pdp serve --config pdp.yaml
@@ -11,12 +11,16 @@ run: .venv/.runtime
 test: .venv/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
 
+demo bench drill: .venv/.dev
+	$(BIN)/python -m $@ $(ARGS)
+
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	for image in tests/released/*/api.binpb; do $(BIN)/buf breaking --against $$image || exit 1; done
 	fresh=$$(mktemp -d) && $(MAKE) -s stubs STUB_OUT=$$fresh && \
 	  diff -r -x __pycache__ -x __init__.py $$fresh/pdp/v1 pdp/v1 || { echo 'Stale stubs: run make stubs'; exit 1; }
 
