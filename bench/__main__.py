@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import tempfile
 import time
+import traceback
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -60,6 +62,8 @@ def run(names, quick):
             outcome["rows"] = [row.as_json() for row in found]
         except _FAULTS as error:
             outcome["error"] = str(error)
+        except Exception:
+            outcome["error"] = traceback.format_exc()
         results["sections"][name] = {"seconds": round(time.monotonic() - started), **outcome}
         print(outcome.get("error", f"{time.monotonic() - started:.0f} s"), file=sys.stderr)
     RESULTS.write_text(json.dumps(results, indent=2) + "\n")
@@ -78,6 +82,8 @@ def _caption(results):
 
 def main():
     arguments = parse_arguments()
+    # grpcio's fork handlers can abort the child that becomes PostgreSQL. Not in os.environ, which servers get.
+    os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
     # As an exception, so that the servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -32,7 +32,9 @@ def measure(lab):
         def allows(_):
             return h2load.latencies(sidecar.allows_call(0), _CALLS)
 
-        admit(0), allows(0)
+        # Warmed up here, so that the first lease is not counted as a wait.
+        admit(0)
+        allows(0)
         admitted, waits = sidecar.admitted(), sidecar.waits()
         times = alternate({"Admit": admit, "Allows": allows}, rounds)
         share = (sidecar.waits() - waits) / (sidecar.admitted() - admitted)

@@ -13,7 +13,7 @@ from tests.support.postgres import Postgres
 TEAMS, REQUESTS_A_SECOND, FLEET = 1000, 500, 1000
 _TOTALS = """
     SELECT sum(calls)::float, sum(rows)::float, sum(total_plan_time + total_exec_time) / 1000
-    FROM pg_stat_statements WHERE userid = 'pdp_runtime'::regrole
+    FROM public.pg_stat_statements WHERE userid = 'pdp_runtime'::regrole
 """
 
 
@@ -21,9 +21,9 @@ def measure(lab):
     with Postgres() as postgres:
         _count_statements(postgres)
         with Sidecar(lab, TEAMS, database=postgres.create_database().url()) as sidecar:
-            # A team's first request always waits, since it has no lease yet.
-            _send_traffic(sidecar, lab.effort(10, 4))
-            postgres.sql("SELECT pg_stat_statements_reset()")
+            # A team's first request always waits, since it has no lease yet, and rate slices take a while to grow.
+            _send_traffic(sidecar, 10)
+            postgres.sql("SELECT public.pg_stat_statements_reset()")
             started, waits = time.monotonic(), sidecar.waits()
             # Whole renewal intervals.
             requests = _send_traffic(sidecar, lab.effort(30, 10))
@@ -37,14 +37,14 @@ def measure(lab):
     yield Row("Rows that they read or write", "/s", rows)
     fleet = f"{FLEET:,} such sidecars, by multiplication"
     yield Row(f"Database statements: {fleet}", "/s", statements * FLEET)
-    yield Row(f"Database time in statements: {fleet}", "cores", busy * FLEET)
+    yield Row(f"Database time in statements: {fleet}", "s a second", busy * FLEET)
 
 
 def _count_statements(postgres):
     postgres.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
     postgres.stop()
     postgres.start()
-    postgres.sql("CREATE EXTENSION pg_stat_statements")
+    postgres.sql("CREATE EXTENSION pg_stat_statements SCHEMA public")
     postgres.sql("ALTER ROLE pdp_runtime SET pg_stat_statements.track_planning = on")
 
 

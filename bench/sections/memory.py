@@ -25,7 +25,8 @@ def measure(lab):
             ours, theirs = [sidecar.resident_mb()], [cerbos.resident_mb()]
             yield compare(f"Memory at rest, {size:,} policies", "MB", ours, "Cerbos", theirs, _TARGETS[size])
         yield from churn
-        yield Row("Peak memory while all of 10,000 policies reload", "MB", _reload(pairs[10_000][0], 1, True))
+        peak = _reload(pairs[10_000][0], revision=1, every_file=True)
+        yield Row("Peak memory while all of 10,000 policies reload", "MB", peak)
 
 
 def _many_reloads(lab):
