@@ -21,7 +21,7 @@ from tests.support.waiting import eventually, free_port
 
 PASSWORD = "hunter2-never-shown"
 ROLES = {"pdp_runtime": "runtime", "pdp_sidecar": "sidecar"}
-# initdb refuses to run as root. Popen's own `user` forks, which a process with gRPC calls under way may not survive.
+# initdb refuses to run as root. Popen's own `user` forks, which is unsafe with gRPC calls under way.
 _AS_USER = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
 
 
