@@ -19,6 +19,8 @@ from pdp.core.rules import DEFAULT_RENEW_SECONDS, INT64_MAX
 LIFETIME_INTERVALS = 3
 # After finding a rate's bucket empty a sidecar refuses on its own for this long, to spare the database.
 _DRY_SECONDS = 0.1
+# A slice is this many times the demand seen, so that a team that is speeding up waits only once.
+_HEADROOM = 4
 
 
 class Fit(Enum):
@@ -161,7 +163,8 @@ class Slice:
     def request(self, limit: Limit | None, waiting: Sequence[int], now: float, alone: bool) -> SliceRequest:
         value = limit.value if limit else max(1, self.limit)
         # At most a second's worth, so that what sidecars hold is little beside the bucket's minute.
-        spare = 0 if limit is None or self.is_idle(now) else min(int(self.demand), value // 60)
+        wanted = int(self.demand + sum(waiting)) * _HEADROOM
+        spare = 0 if limit is None or self.is_idle(now) else min(wanted, value // 60)
         unit = min(waiting, default=self.unit)
         spare -= spare % unit
         kept = max(0, self.balance) if now < self.valid_until and self.limit <= value else 0
