@@ -39,7 +39,7 @@ def migrate(
 
     from pdp.store.migrate import to_version
 
-    store = _open(database, config, patient=True)
+    store = _open(database, config, migrating=True)
     if store.kind == "postgresql" and not runtime_role:
         raise Invalid("PostgreSQL needs --runtime-role: the role that the servers will connect as")
     if store.kind == "sqlite" and (runtime_role or sidecar_role):
@@ -74,7 +74,7 @@ def check(
     """Compare the schema, and the connecting role's privileges, with the contract. Exits 1 on any finding."""
     from pdp.store import contract
 
-    store = _open(database, config, must_exist=True)
+    store = _open(database, config, migrating=False)
     try:
         found = store.unverified("inspect", lambda connection: contract.check(connection, admin=False))
         findings = [finding.text for finding in found if not (finding.is_excess and allow_privileged_role)]
@@ -88,11 +88,14 @@ def check(
         raise typer.Exit(1)
 
 
-def _open(url: str | None, config_file: str | None, patient: bool = False, must_exist: bool = False) -> "Database":
+def _open(url: str | None, config_file: str | None, migrating: bool) -> "Database":
     from pdp.store.database import Database
 
-    url = load_settings(config_file, {"database": url}, os.environ).config.database_url
-    store = Database(url, patient=patient)
-    if must_exist and store.kind == "sqlite" and not Path(url.removeprefix("sqlite:///")).exists():
+    config = load_settings(config_file, {"database": url}, os.environ).config
+    url = config.database_url
+    store = Database(url, patient=migrating)
+    if migrating and not config.database:
+        Path(config.state_dir).mkdir(parents=True, exist_ok=True)
+    if not migrating and store.kind == "sqlite" and not Path(url.removeprefix("sqlite:///")).exists():
         raise Invalid(f"there is no database at {url}")
     return store

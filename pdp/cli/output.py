@@ -47,9 +47,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     table.show_header = any(headings)
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(str(cell)) for cell in row))
-    # A pipe gets whole lines, for grep.
-    console = Console(width=None if Console().is_terminal else 10_000)
-    console.print(table if table.row_count else Text(empty))
+    shown = table if table.row_count else Text(empty)
+    if (console := Console()).is_terminal:
+        return console.print(shown)
+    # A pipe gets whole lines with no padding at their ends, for grep and diff.
+    for line in console.render_lines(shown, console.options.update_width(10_000), pad=False):
+        print("".join(segment.text for segment in line).rstrip(" "))
 
 
 def when(timestamp: Timestamp) -> str:

@@ -1,6 +1,7 @@
 """Reaching a running sidecar from the command line."""
 
 import inspect
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -68,6 +69,8 @@ class Remote:
                 )
             elif failure.code() is grpc.StatusCode.UNAVAILABLE and not message.startswith("the database"):
                 message = f"cannot reach a sidecar at {self.address}: {message}"
+            elif failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                message = f"{self.address} did not answer {method} within {_TIMEOUT_SECONDS} s"
             raise _ERRORS.get(failure.code(), errors.PdpError)(message) from None
 
     def _channel_to(self, address: str) -> grpc.Channel:
@@ -156,6 +159,10 @@ def with_remote(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
+        try:
+            json.dumps(arguments, ensure_ascii=False, default=str).encode()
+        except UnicodeError:  # Protobuf would refuse it with a traceback.
+            raise errors.Invalid("an argument is not UTF-8 text") from None
         command(first.annotation(**{name: arguments.pop(name) for name in shared}), **arguments)
 
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]

@@ -18,14 +18,13 @@ def check(connection: Connection, admin: bool, known: Sequence[Migration] = MIGR
     if is_postgres and (fatal := [*map(Finding, old_server(connection))] or privileges.entry_findings(connection)):
         return fatal
     applied = history.applied(connection)
-    versions = {migration.version for migration in applied}
     findings = [
         Finding(f"migration {migration.version} ({migration.name}) is missing: run pdp db migrate")
-        for migration in known
-        if migration.version not in versions
+        for migration in known[history.version(applied) :]
     ]
     findings += map(Finding, drift(connection, applied, known))
-    if is_postgres and applied:
+    # The privilege check reads that table, and its failing would pass for an outage.
+    if is_postgres and applied and not any(history.database_roles.name in found.text for found in findings):
         findings += privileges.findings(connection, applied[-1], admin)
     if findings and history.applied(connection) != applied:
         # A migration committed between two of the reads above.
@@ -41,6 +40,9 @@ def old_server(connection: Connection) -> Iterator[str]:
 
 def drift(connection: Connection, applied: Sequence[Applied], known: Sequence[Migration]) -> Iterator[str]:
     checksums = {migration.version: migration.checksum for migration in known}
+    for version in sorted(checksums.keys() - {migration.version for migration in applied}):
+        if version < history.version(applied):
+            yield f"migration {version} ({known[version - 1].name}) is missing from the history"
     for migration in applied:
         title = f"migration {migration.version} ({migration.name})"
         if migration.checksum != checksums.get(migration.version, migration.checksum):

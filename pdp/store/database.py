@@ -1,5 +1,6 @@
 """Transactions with deadlines and bounded retries, on a database whose contract has been checked."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -9,8 +10,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from pdp.core.errors import ContractBroken, Unavailable
-from pdp.store import contract, migrate
+from pdp.store import contract, history, migrate
 from pdp.store.engines import SCHEMA, describe, is_conflict, open_engine, parse_url
+from pdp.store.migrations import MIGRATIONS
 
 Result = TypeVar("Result")
 Mode = Literal["read", "write", "serializable", "inspect", "migrate"]
@@ -46,7 +48,7 @@ class Database:
     def verify(self) -> None:
         """Check the contract, migrating SQLite first. Until this passes, no row is read or written."""
         try:
-            if self.kind == "sqlite" and self._unusable:
+            if self.kind == "sqlite" and self._unusable and self._is_behind():
                 self.unverified("migrate", migrate.to_version)
             findings = self.unverified("inspect", lambda connection: contract.check(connection, self._admin))
             waived = [found.text for found in findings if found.is_excess and self._allow_privileged_role]
@@ -65,7 +67,7 @@ class Database:
 
     def unverified(self, mode: Mode, work: Callable[[Connection], Result]) -> Result:
         """Run `work` in one transaction, and again after a conflict."""
-        give_up_at = time.monotonic() + _RETRY_FOR_SECONDS
+        give_up_at = time.monotonic() + (math.inf if mode == "migrate" else _RETRY_FOR_SECONDS)
         attempt = 0
         while True:
             attempt += 1
@@ -80,6 +82,10 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _is_behind(self) -> bool:
+        """Asked first, so that starting needs no write lock."""
+        return history.version(self.unverified("inspect", history.applied)) < len(MIGRATIONS)
 
     def _verified(self, mode: Mode, work: Callable[[Connection], Result]) -> Result:
         if self._unusable:

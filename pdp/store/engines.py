@@ -1,5 +1,6 @@
 """Connections to SQLite and PostgreSQL, and their failures in words that are safe to show."""
 
+import re
 import sqlite3
 from typing import Any
 
@@ -19,6 +20,7 @@ _CONNECTION_FAULTS = {
     "no password supplied": "a password is needed",
     "pg_hba.conf": "the server does not accept this client",
     "does not exist": "the database or role does not exist",
+    "permission denied": "the role may not connect to this database",
     "too many": "the server has too many connections",
     "remaining connection slots": "the server has too many connections",
     "refused": "the connection was refused",
@@ -33,6 +35,9 @@ def parse_url(text: str) -> URL:
     # The rest is a path as it stands, which may hold a ? or a %.
     if text.startswith("sqlite:///") and (path := text.removeprefix("sqlite:///")) not in ("", ":memory:"):
         return URL.create("sqlite", database=path)
+    if re.search(r"://[^:/]*:[^@]*@.*@", text):
+        # The password's tail would be taken for the host, and sent to a name server.
+        raise Invalid("the database URL has a second @; write an @ in a password as %40")
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -47,12 +52,19 @@ def open_engine(url: URL, patient: bool = False) -> Engine:
     """Connects lazily. A patient engine, for migrations, waits as long as a statement takes."""
     pool = {"pool_size": 4, "max_overflow": 12, "pool_timeout": _CONNECT_SECONDS, "hide_parameters": True}
     if url.drivername == "sqlite":
-        engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 1}, **pool)
+        waiting = {"isolation_level": None, "timeout": 60 if patient else 1}
+        engine = create_engine(url, connect_args=waiting, **pool)
         event.listen(engine, "connect", _prepare_sqlite)
         return engine
     # No prepared statements, so that a transaction pooler can stand in between.
-    arguments = {"connect_timeout": _CONNECT_SECONDS, "prepare_threshold": None, "application_name": "pdp"}
-    engine = create_engine(url, connect_args=arguments, pool_pre_ping=True, **pool)
+    arguments = {"prepare_threshold": None, "autocommit": False, "client_encoding": "utf8"}
+    defaults = {"connect_timeout": str(_CONNECT_SECONDS), "application_name": "pdp"}
+    try:
+        engine = create_engine(
+            url.set(query={**defaults, **url.query}), connect_args=arguments, pool_pre_ping=True, **pool
+        )
+    except ArgumentError:
+        raise Invalid("the database URL has an option that is not valid") from None
     if not patient:
         event.listen(engine, "do_connect", _connect_with_deadline)
     return engine

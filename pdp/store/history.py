@@ -1,6 +1,7 @@
 """The record of applied migrations, and of the roles that they were granted to."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text, inspect, select
@@ -48,6 +49,10 @@ class Applied(NamedTuple):
 def applied(connection: Connection) -> list[Applied]:
     if not inspect(connection).has_table(schema_migrations.name):
         return []
+    present = connection.exec_driver_sql(f"SELECT * FROM {schema_migrations.name} LIMIT 0")
+    with present:
+        if missing := sorted(set(Applied._fields) - set(present.keys())):
+            raise ContractBroken(f"column {schema_migrations.name}.{name} is missing" for name in missing)
     columns = (schema_migrations.c[name] for name in Applied._fields)
     rows = connection.execute(select(*columns).order_by(schema_migrations.c.version)).all()
     try:
@@ -57,3 +62,7 @@ def applied(connection: Connection) -> list[Applied]:
         ]
     except (ValueError, TypeError):
         raise ContractBroken(["the migration history is altered"]) from None
+
+
+def version(migrations: Sequence[Applied]) -> int:
+    return migrations[-1].version if migrations else 0

@@ -29,14 +29,14 @@ def to_version(
     if is_postgres:
         _enter_postgres(connection)
     applied = history.applied(connection)
-    before = applied[-1].version if applied else 0
+    before = history.version(applied)
     after = max(before, len(known)) if target is None else target
+    if after != before and (after < 0 or max(before, after) > len(known)):
+        raise Invalid(f"this pdp knows schema versions 0 to {len(known)}, and the database is at {before}")
+    # The new shape is recorded as the right one, so nothing changed by hand may be in it.
+    if drift := list(contract.drift(connection, applied, known)):
+        raise ContractBroken(drift)
     if after != before:
-        if not 0 <= after <= len(known) or before > len(known):
-            raise Invalid(f"this pdp knows schema versions 0 to {len(known)}, and the database is at {before}")
-        # The new shape is recorded as the right one, so nothing changed by hand may be in it.
-        if drift := list(contract.drift(connection, applied, known)):
-            raise ContractBroken(drift)
         _move(connection, before, after, known)
     if is_postgres and after:
         privileges.grant(connection, history.applied(connection)[-1], roles)

@@ -26,9 +26,10 @@ UNION
 SELECT 'owns table ' || relname FROM reachable JOIN pg_class ON relowner = reachable.oid
 WHERE relnamespace = '{SCHEMA}'::regnamespace AND relkind = 'r'
 UNION
-SELECT 'has UPDATE on sequence ' || relname FROM reachable, pg_class c
+SELECT 'has ' || privilege || ' on sequence ' || relname
+FROM reachable, pg_class c, unnest(ARRAY['USAGE', 'UPDATE']) AS privilege
 WHERE relnamespace = '{SCHEMA}'::regnamespace
-    AND CASE WHEN relkind = 'S' THEN has_sequence_privilege(reachable.oid, c.oid, 'UPDATE') END
+    AND CASE WHEN relkind = 'S' THEN has_sequence_privilege(reachable.oid, c.oid, privilege) END
 ORDER BY 1
 """
 _TABLE_PRIVILEGES = f"""{_REACHABLE}

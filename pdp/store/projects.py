@@ -67,7 +67,11 @@ def require(connection: Connection, actor: Actor, project: str, permission: str)
 
 
 def lock(connection: Connection, project: str) -> Project:
-    row = connection.execute(select(*_COLUMNS).where(projects.c.id == project).with_for_update()).first()
+    """By writing the row. After a plain FOR UPDATE, a serializable transaction that waited would go on with
+    its snapshot from before the wait, in which its actor may not yet be revoked. Now it starts again.
+    """
+    touch = update(projects).where(projects.c.id == project).values(version=projects.c.version)
+    row = connection.execute(touch.returning(*_COLUMNS)).first()
     if row is None:
         raise _no_project(project)
     return Project(*row)

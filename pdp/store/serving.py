@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from pdp.core.errors import NotFound, Stale
+from pdp.core.errors import Invalid, NotFound, Stale, Unavailable
 from pdp.core.roles import Subject
 from pdp.core.serving import Serving, check_overrides, preview_digest
 from pdp.store import audit
@@ -23,12 +23,25 @@ class Revision(NamedTuple):
 
 
 def active(connection: Connection) -> tuple[int, dict[str, int]]:
-    revision = connection.scalar(select(serving_active.c.revision)) or 0
-    return revision, overrides_of(connection, revision)
+    revision = active_revision(connection)
+    try:
+        return revision, check_overrides(overrides_of(connection, revision))
+    except (Invalid, NotFound) as error:
+        raise Unavailable(f"the database's serving revision {revision} cannot be used: {error}") from None
+
+
+def active_revision(connection: Connection, lock: bool = False) -> int:
+    query = select(serving_active.c.revision)
+    with trusting(serving_active):
+        [revision] = connection.scalars(query.with_for_update() if lock else query)
+        return int(revision or 0)
 
 
 def overrides_of(connection: Connection, revision: int) -> dict[str, int]:
-    """Revision 0 is the state before any override."""
+    """Revision 0 is the state before any override.
+
+    Not checked against the catalog, so that what a newer release wrote can still be listed and replaced.
+    """
     if revision == 0:
         return {}
     stored = connection.scalar(
@@ -48,7 +61,7 @@ def apply(
     comment: str,
 ) -> int:
     """Add a revision and move the pointer to it, if nothing has changed since the preview."""
-    current = connection.scalar(select(serving_active.c.revision).with_for_update()) or 0
+    current = active_revision(connection, lock=True)
     if digest != preview_digest(overrides, baseline, current):
         raise Stale("the digest does not match: the revision, baseline or values changed since the preview")
     before = {"revision": current, "overrides": overrides_of(connection, current)}
@@ -74,4 +87,7 @@ def history(connection: Connection, page: Page) -> tuple[list[Revision], str]:
 
 def _parse(stored: str) -> dict[str, int]:
     with trusting(serving_revisions):
-        return check_overrides(json.loads(stored))
+        overrides: dict[str, int] = json.loads(stored)
+        if any(type(value) is not int for value in overrides.values()):
+            raise ValueError("an override is a whole number")
+        return overrides

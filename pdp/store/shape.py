@@ -17,7 +17,8 @@ WITH relation AS (
 SELECT 'table ' || relname, concat_ws(' ', relkind, relpersistence, relrowsecurity, relhasrules) FROM relation
 UNION ALL
 SELECT 'column ' || relname || '.' || attname,
-    concat_ws(' ', format_type(atttypid, atttypmod), attnotnull, attidentity, pg_get_expr(adbin, adrelid))
+    concat_ws(' ', format_type(atttypid, atttypmod), attnotnull, attidentity, pg_get_expr(adbin, adrelid),
+        (SELECT collname FROM pg_collation WHERE oid = attcollation AND collname <> 'default'))
 FROM relation JOIN pg_attribute ON attrelid = relation.oid
 LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 WHERE attnum > 0 AND NOT attisdropped

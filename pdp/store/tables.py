@@ -40,6 +40,17 @@ class Instant(TypeDecorator[float]):
     def process_result_value(self, value: Any, dialect: Dialect) -> float | None:
         return None if value is None else value.replace(tzinfo=value.tzinfo or UTC).timestamp()
 
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        process: Any = super().result_processor(dialect, coltype)
+
+        def checked(value: Any) -> Any:
+            try:
+                return process(value)
+            except (ValueError, TypeError):  # SQLite stores anything in any column.
+                raise Unavailable("the database holds a corrupt row: a time is not valid") from None
+
+        return checked
+
 
 metadata = MetaData()
 

@@ -47,7 +47,7 @@ def _change(entry: pb.AuditEntry) -> str:
     def fields(text: str) -> dict[str, str]:
         record = json.loads(text)
         named = record if isinstance(record, dict) else {"document": record}
-        return {name: json.dumps(value) for name, value in named.items() if value is not None}
+        return {name: json.dumps(value, ensure_ascii=False) for name, value in named.items() if value is not None}
 
     before, after = fields(entry.before), fields(entry.after)
     whose = f"{json.loads(after.pop('subject'))}: " if "subject" in after else ""

@@ -1,6 +1,8 @@
 """pdp admin config"""
 
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -134,11 +136,13 @@ def _apply(admin: Applying, change: pb.ServingChange, edited_revision: int | Non
     preview = admin.call("PreviewServingConfig", pb.PreviewServingConfigRequest(change=change))
     if edited_revision not in (None, preview.active_revision):
         raise Stale("someone else has just applied a change; try again")
-    if not admin.as_json:
-        _print_preview(preview)
+    asking = not (admin.yes or admin.preview) and admin.digest is None
+    if asking or not admin.as_json:
+        with redirect_stdout(sys.stderr if admin.as_json else sys.stdout):
+            _print_preview(preview)
     if admin.preview:
         return print_json(preview) if admin.as_json else None
-    if not admin.yes and admin.digest is None:
+    if asking:
         try:
             typer.confirm("Apply?", abort=True, err=True)
         except typer.Abort:

@@ -22,9 +22,11 @@ class ServingCalls(Calls):
     def PreviewServingConfig(
         self, request: pb.PreviewServingConfigRequest, actor: Actor
     ) -> pb.PreviewServingConfigResponse:
-        after, (revision, before) = self._database.read(
-            lambda connection: (_overrides_after(connection, request.change), serving.active(connection))
-        )
+        def read(connection: Connection) -> tuple[int, dict[str, int], dict[str, int]]:
+            after, revision = _overrides_after(connection, request.change), serving.active_revision(connection)
+            return revision, serving.overrides_of(connection, revision), after
+
+        revision, before, after = self._database.read(read)
         return pb.PreviewServingConfigResponse(
             digest=preview_digest(after, self._baseline, revision),
             active_revision=revision,
@@ -41,9 +43,8 @@ class ServingCalls(Calls):
 
         def apply(connection: Connection) -> tuple[int, dict[str, int]]:
             overrides = _overrides_after(connection, request.change)
-            return serving.apply(
-                connection, actor.subject, overrides, self._baseline, request.digest, comment
-            ), overrides
+            revision = serving.apply(connection, actor.subject, overrides, self._baseline, request.digest, comment)
+            return revision, overrides
 
         with self._resolver.writing():
             revision, overrides = self._database.write(apply)
@@ -96,7 +97,7 @@ def _overrides_after(connection: Connection, change: pb.ServingChange) -> dict[s
         case "overrides":
             return check_overrides(change.overrides.values)
         case "rollback_to":
-            return serving.overrides_of(connection, change.rollback_to)
+            return check_overrides(serving.overrides_of(connection, change.rollback_to))
         case "import_document":
             return import_document(change.import_document)
     raise Invalid("change needs one of overrides, rollback_to and import_document")
