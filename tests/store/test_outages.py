@@ -1,0 +1,115 @@
+"""PostgreSQL stopped, frozen, and refusing to let a sidecar in."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from pdp.v1 import admin_pb2 as pb
+from pdp.v1 import decision_pb2
+from tests.support.admin import apply, authorize, bind, callers, overrides, pdp, token_of
+from tests.support.postgres import PASSWORD
+from tests.support.sidecars import status
+from tests.support.waiting import eventually
+
+
+def decisions(sidecar):
+    ask = sidecar.decisions
+    reading = {"window": "five_hour", "utilization": 0.5}
+    return (
+        ask.Allows(decision_pb2.AllowsRequest(caller={"team": "off"}, model="small")).reason,
+        ask.TeamLimits(decision_pb2.TeamLimitsRequest(team="off")).rpm.value,
+        ask.UsageCap(decision_pb2.UsageCapRequest(credential="c", readings=[reading])).blocked,
+        ask.Status(decision_pb2.StatusRequest()).serving_revision,
+    )
+
+
+def failure_of(call, *arguments):
+    with pytest.raises(grpc.RpcError) as failure:
+        call(*arguments)
+    return failure.value.code().name, failure.value.details()
+
+
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+def test_decisions_keep_their_values_and_the_sidecar_recovers_by_itself(start, postgres, outage):
+    sidecar = start(database=postgres.url(), ttl=0.2)
+    sidecar.admin.PutTeam(pb.PutTeamRequest(team=pb.Team(name="off", rpm=5, suspended=True)))
+    sidecar.admin.UpdateUsageCaps(pb.UpdateUsageCapsRequest(set={"five_hour_pct": 40}))
+    apply(sidecar.admin, overrides(max_batch_size=7))
+    bind(sidecar.admin, "user:kim", "owner")
+    known = (decision_pb2.REASON_TEAM_SUSPENDED, 5, True, 1)
+    with getattr(postgres.server, outage)(), ThreadPoolExecutor() as pool:
+        waiting = [
+            pool.submit(failure_of, authorize, sidecar, "user:kim", "run.read"),
+            pool.submit(failure_of, sidecar.admin.DeleteTeam, pb.DeleteTeamRequest(name="off")),
+        ]
+        assert decisions(sidecar) == known
+        # Answered while the calls that need the frozen server are still waiting for it.
+        assert outage == "stopped" or not any(call.done() for call in waiting)
+        eventually(lambda: sidecar.healthz()["database"]["error"])
+        for code, message in (call.result() for call in waiting):
+            assert code == "UNAVAILABLE" and message.startswith("the database is unavailable")
+            assert not any(word in message for word in (PASSWORD, "127.0.0.1", "pdp_runtime", "SELECT"))
+        assert decisions(sidecar) == known and sidecar.http("/readyz")[0] == 200
+    postgres.sql("UPDATE teams SET rpm = 6")
+    eventually(lambda: decisions(sidecar)[1] == 6 and not sidecar.healthz()["database"]["error"])
+    assert authorize(sidecar, "user:kim", "run.read")[0] == "allow"
+
+
+def test_after_starting_in_an_outage_no_row_is_used_before_the_contract_passes(start, postgres):
+    bind(start(database=postgres.url()).admin, "user:kim", "owner")
+    postgres.sql("CREATE TABLE notes (note text)")
+    with postgres.server.stopped():
+        sidecar, strict = start(database=postgres.url()), start(database=postgres.url(), requireDatabase=True)
+        assert (sidecar.http("/readyz")[0], strict.http("/readyz")[0]) == (200, 503)
+    for _ in range(2):
+        with status("UNAVAILABLE"):
+            authorize(sidecar, "user:kim", "run.read")
+        sidecar.app.refresh()
+    postgres.sql("DROP TABLE notes")
+    for each in (sidecar, strict):
+        each.app.refresh()
+        assert each.http("/readyz")[0] == 200 and authorize(each, "user:kim", "run.read")[0] == "allow"
+
+
+def test_no_export_log_error_or_probe_holds_a_password_or_token(spawn, postgres):
+    """Every password and token of the tests ends in "never-shown"."""
+    sidecar = spawn(database=postgres.url(), ttl=0.2, decisionLog="decisions.log", **callers("user:kim"))
+    bind(sidecar.admin, "user:kim", "viewer")
+    authorize(sidecar, "user:kim", "run.stop")
+    shown = [
+        sidecar.admin.ExportServingConfig(pb.ExportServingConfigRequest()),
+        sidecar.admin.ListAudit(pb.ListAuditRequest()),
+        *(
+            failure_of(sidecar.admin_as(token_of(who)).ListTeams, pb.ListTeamsRequest())
+            for who in ("user:kim", "x")
+        ),
+    ]
+    with postgres.server.stopped():
+        eventually(lambda: sidecar.healthz()["database"]["error"])
+        shown += [sidecar.http(path) for path in ("/healthz", "/readyz", "/metrics")]
+        shown += [sidecar.decisions.Status(decision_pb2.StatusRequest())]
+        shown += [failure_of(bind, sidecar.admin, "user:lee", "viewer")]
+    sidecar.stop()
+    shown += [sidecar.log_file.read_text(), (sidecar.folder / "decisions.log").read_text()]
+    assert "refused" in json.dumps(sidecar.logs()) or "connection failed" in json.dumps(sidecar.logs())
+    assert "never-shown" not in repr(shown)
+
+
+def test_a_url_that_does_not_work_is_explained_without_its_password(postgres):
+    url = postgres.url()
+    postgres.sql(f"REVOKE CONNECT ON DATABASE {postgres.name} FROM PUBLIC")
+    for bad, words in [
+        (url, "may not connect"),
+        (url.replace(PASSWORD, "wrong-never-shown"), "the password was refused"),
+        (url + "_absent", "does not exist"),
+        (url + "?sslmode=never-shown", "not valid"),
+        (url + "?never-shown=1", "not valid"),
+        (url + "?port=never-shown", "not valid"),
+        (url.replace(PASSWORD, "a@never-shown"), "%40"),
+        (url.replace("postgresql", "mysql"), "must be a URL like"),
+        (f"host=127.0.0.1 password={PASSWORD}", "must be a URL like"),
+    ]:
+        result = pdp("db", "check", "--database", bad)
+        assert result.returncode and words in result.stderr and "never-shown" not in result.stdout + result.stderr

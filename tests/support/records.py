@@ -1,0 +1,64 @@
+"""Rows of every table, by the schema version that adds it, and migrations from a later release."""
+
+from contextlib import closing
+
+from sqlalchemy import Column, Text
+
+from pdp.store import contract
+from pdp.store.database import Database
+from pdp.store.migrate import to_version
+from pdp.store.migrations import MIGRATIONS, Migration
+from tests.support.postgres import ROLES
+
+_AT = "'2026-01-02 03:04:05.000000'"
+ROWS = {
+    1: {
+        "teams": "VALUES ('ml', 1, 2, 3, TRUE, 4, FALSE, FALSE, 1)",
+        "platform_settings": """VALUES ('usage_caps', '{"week_pct": 5}')""",
+        "readings": f"VALUES ('c', 'five_hour', 0.5, FALSE, NULL, {_AT})",
+        "reading_clears": f"VALUES ('d', {_AT})",
+        "audit": f"(at, actor, action, target, before, after) VALUES ({_AT}, 'user:kim', 'a', 't', '1', '2')",
+    },
+    2: {"serving_revisions": f"VALUES (1, '{{}}', 'user:kim', {_AT}, '')"},
+    3: {
+        "projects": f"VALUES ('p', FALSE, 1, {_AT}, {_AT})",
+        "role_bindings": f"VALUES ('p', 'user', 'kim', 1, 'owner', FALSE, 'm', 'user:kim', {_AT}, {_AT})",
+    },
+    4: {
+        "usage_totals": "VALUES ('ml', 'budget', '2026-01', 7)",
+        "usage_leases": f"VALUES ('ml', 'budget', '2026-01', 'b', 1, 1, 7, 9, {_AT})",
+        "rate_buckets": f"VALUES ('ml', 'rpm', 1.5, {_AT})",
+        "usage_adjustments": "VALUES ('m', '{}')",
+    },
+}
+
+
+def inserts(*versions):
+    return [f"INSERT INTO {table} {row}" for version in versions or ROWS for table, row in ROWS[version].items()]
+
+
+def with_next_migration(oldest_compatible):
+    """It adds a table, a column, an index and privileges."""
+
+    def upgrade(op):
+        op.create_table("notes", Column("note", Text))
+        op.add_column("teams", Column("note", Text))
+        op.create_index("teams_by_note", "teams", ["note"])
+
+    grants = {"notes": ("SELECT INSERT", "SELECT"), "rate_buckets": ("SELECT INSERT UPDATE DELETE",) * 2}
+    return (
+        *MIGRATIONS,
+        Migration(len(MIGRATIONS) + 1, "notes", "0" * 64, (), oldest_compatible, grants, upgrade, None),
+    )
+
+
+def migrate(url, target=None, known=MIGRATIONS):
+    """A database of the `database_url` fixture, as its owner."""
+    with closing(Database(url.replace("//pdp_runtime:", "//pdp_owner:"), patient=True)) as database:
+        return database.unverified("migrate", lambda connection: to_version(connection, target, ROLES, known))
+
+
+def findings(url, known=MIGRATIONS):
+    with closing(Database(url)) as database:
+        found = database.unverified("inspect", lambda connection: contract.check(connection, False, known))
+    return [finding.text for finding in found]
