@@ -90,14 +90,23 @@ class Refused(Exception):
     """`metered` did not admit the request."""
 
     def __init__(self, admission: Admission) -> None:
-        super().__init__(admission.message)
+        super().__init__(admission)
         self.admission = admission
 
+    def __str__(self) -> str:
+        return self.admission.message
 
-@dataclass
+
+@dataclass(slots=True)
 class Metered:
     """Set what the request really used. What stays None is charged at its estimate."""
 
     admission: Admission
     tokens: int | None = None
     micro_usd: int | None = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Here, because an amount that Settle refuses would leave the ticket open.
+        if name in ("tokens", "micro_usd") and not (value is None or (type(value) is int and value >= 0)):
+            raise ValueError(f"{name} must be a whole number, 0 or more, not {value!r}")
+        object.__setattr__(self, name, value)

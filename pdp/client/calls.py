@@ -37,10 +37,10 @@ def _listed(models: Sequence[str]) -> Sequence[str]:
     return models
 
 
-def _reason(number: int) -> str:
-    """A newer sidecar may give a reason that these stubs do not know."""
-    known = decision_pb2.Reason.DESCRIPTOR.values_by_number.get(number)
-    return known.name.removeprefix("REASON_").lower() if known else "unspecified"
+def _label(enum: Any, number: int) -> str:
+    """REASON_POLICY_DENIES is "policy_denies". A newer sidecar may give a value that these stubs do not know."""
+    known = enum.DESCRIPTOR.values_by_number.get(number)
+    return known.name.partition("_")[2].lower() if known else "unspecified"
 
 
 def allows(
@@ -49,7 +49,7 @@ def allows(
     """May this caller use this model?"""
 
     def convert(answer: decision_pb2.AllowsResponse) -> Decision:
-        reason, trace = _reason(answer.reason), tuple(answer.trace)
+        reason, trace = _label(decision_pb2.Reason, answer.reason), tuple(answer.trace)
         return Decision(answer.allowed, reason, answer.model, answer.denied_by, trace, answer.snapshot)
 
     request = decision_pb2.AllowsRequest(caller=_caller(team, user, key_allow), model=model, explain=explain)
@@ -96,7 +96,7 @@ def authorize(
     """May this subject, such as "user:kim", do this in the project?"""
 
     def convert(answer: project_pb2.AuthorizeResponse) -> Authorization:
-        effect = project_pb2.Effect.Name(answer.effect).removeprefix("EFFECT_").lower()
+        effect = _label(project_pb2.Effect, answer.effect)
         return Authorization(effect, answer.reason, answer.fence if answer.HasField("fence") else None)
 
     kind, _, name = subject.partition(":")
@@ -124,9 +124,8 @@ def admit(
     def convert(answer: meter_pb2.AdmitResponse) -> Admission:
         wait = answer.retry_after.ToTimedelta().total_seconds() if answer.HasField("retry_after") else None
         refusal = answer.http_status, answer.message, wait
-        return Admission(
-            answer.allowed, _reason(answer.reason), *refusal, tuple(answer.warnings), answer.ticket, answer.snapshot
-        )
+        reason = _label(decision_pb2.Reason, answer.reason)
+        return Admission(answer.allowed, reason, *refusal, tuple(answer.warnings), answer.ticket, answer.snapshot)
 
     request = meter_pb2.AdmitRequest(
         caller=_caller(team, user, key_allow),

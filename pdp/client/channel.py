@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from pdp.client import pem
 from pdp.client.answers import Error, Unavailable
 
 _OPTIONS = [
@@ -13,6 +14,8 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # grpcio's shared pool would hand a forked child its parent's connection.
+    ("grpc.use_local_subchannel_pool", 1),
 ]
 
 
@@ -31,14 +34,14 @@ class Tls:
             raise ValueError("a client certificate needs both cert and key")
 
 
-def open_channel(address: str, tls: Tls | None, flavour: Any = grpc) -> Any:
-    """`flavour` is `grpc` or `grpc.aio`."""
+def open_channel(address: str, tls: Tls | None) -> grpc.Channel:
+    """Raises BadTlsFile."""
     if tls is None:
-        return flavour.insecure_channel(address, _OPTIONS)
-    ca, key, cert = (Path(file).read_bytes() if file else None for file in (tls.ca, tls.key, tls.cert))
+        return grpc.insecure_channel(address, _OPTIONS)
+    credentials = grpc.ssl_channel_credentials(*pem.read_checked(tls.ca, tls.key, tls.cert))
     name = tls.server_name or ("localhost" if address.startswith("unix:") else None)
     options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)] if name else _OPTIONS
-    return flavour.secure_channel(address, grpc.ssl_channel_credentials(ca, key, cert), options)
+    return grpc.secure_channel(address, credentials, options)
 
 
 def error_of(failure: Any) -> Error:

@@ -3,13 +3,21 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from concurrent.futures import Future
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, Self
 
 import grpc
 
-from pdp.client import calls
+from pdp.client import calls, pem
 from pdp.client.answers import Admission, Error, Metered, Refused
 from pdp.client.calls import Call, Result
 from pdp.client.channel import Tls, error_of, open_channel
@@ -29,29 +37,65 @@ class _Connection:
         self._address = address
         self._tls = tls
         self._timeout = timeout
-        # Opened on first use by each process and event loop, since a channel survives neither a fork nor its loop.
-        self._channels: dict[tuple[int, asyncio.AbstractEventLoop | None], Any] = {}
+        # By process id, and opened on first use, since a channel does not survive a fork.
+        self._channels: dict[int, grpc.Channel] = {}
+        # Read now, so that a bad file is found at start-up and not by the first request.
+        self._pem = tls and pem.read_checked(tls.ca, tls.key, tls.cert)
 
-    def _invoke(self, call: Call[Any], loop: asyncio.AbstractEventLoop | None) -> Any:
-        owner = os.getpid(), loop
-        if (channel := self._channels.get(owner)) is None:
-            for ended in [key for key in list(self._channels) if key[1] and key[1].is_closed()]:
-                self._channels.pop(ended, None)
-            opened = open_channel(self._address, self._tls, grpc.aio if loop else grpc)
-            channel = self._channels.setdefault(owner, opened)
-        method = channel.unary_unary(
+    def _method(self, call: Call[Any]) -> "grpc.UnaryUnaryMultiCallable[Any, Any]":
+        if (channel := self._channels.get(os.getpid())) is None:
+            channel = self._channels.setdefault(os.getpid(), open_channel(self._address, self._tls))
+        return channel.unary_unary(
             f"/pdp.v1.{call.method}", type(call.request).SerializeToString, call.response_type.FromString
         )
-        return method(call.request, timeout=call.timeout if self._timeout is None else self._timeout)
+
+    def _seconds_for(self, call: Call[Any]) -> float:
+        return call.timeout if self._timeout is None else self._timeout
+
+    def _failed(self, failure: grpc.RpcError) -> Error:
+        """A channel keeps the certificates that it was opened with, so one that fails gives way to rotated ones."""
+        if (tls := self._tls) and failure.code() is grpc.StatusCode.UNAVAILABLE:
+            with suppress(pem.BadTlsFile):
+                if pem.read(tls.ca, tls.key, tls.cert) != self._pem:
+                    self._pem = pem.read_checked(tls.ca, tls.key, tls.cert)
+                    self._channels.pop(os.getpid(), None)
+        return error_of(failure)
+
+    def _disconnect(self) -> None:
+        if channel := self._channels.pop(os.getpid(), None):
+            channel.close()
+
+
+class _Unanswered(Coroutine[Any, Any, Result]):
+    """A plain coroutine is true, so `if client.allows(...)` with its `await` forgotten would allow everything."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Result]) -> None:
+        self._coroutine = coroutine
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise TypeError("an AsyncClient call has no answer until it is awaited")
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
 
 
 def _blocking(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatenate["Client", Arguments], Result]:
     def method(client: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         call = describe(*args, **kwargs)
         try:
-            return call.convert(client._invoke(call, None))
+            return call.convert(client._method(call)(call.request, client._seconds_for(call)))
         except grpc.RpcError as failure:
-            raise error_of(failure) from None
+            raise client._failed(failure) from None
 
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
     return method
@@ -60,12 +104,18 @@ def _blocking(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatena
 def _awaitable(
     describe: Callable[Arguments, Call[Result]],
 ) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
-    async def method(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        call = describe(*args, **kwargs)
+    async def ask(client: "AsyncClient", call: Call[Result]) -> Result:
+        # Not grpc.aio: once a process has used that, a fork leaves both parent and child hanging.
+        ended: Future[grpc.Future[Any]] = Future()
+        ended.set_running_or_notify_cancel()
+        client._method(call).future(call.request, client._seconds_for(call)).add_done_callback(ended.set_result)
         try:
-            return call.convert(await client._invoke(call, asyncio.get_running_loop()))
+            return call.convert((await asyncio.wrap_future(ended)).result())
         except grpc.RpcError as failure:
-            raise error_of(failure) from None
+            raise client._failed(failure) from None
+
+    def method(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> _Unanswered[Result]:
+        return _Unanswered(ask(client, describe(*args, **kwargs)))
 
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
     return method
@@ -95,15 +145,30 @@ def _awaitable_metered(
         client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> AsyncIterator[Metered]:
         """Admit, or raise Refused; then settle however the block ends. Takes the arguments of `admit`."""
-        usage = _admitted(await admit(client, *args, **kwargs))
+        admitting = asyncio.ensure_future(admit(client, *args, **kwargs))
+        try:
+            usage = _admitted(await asyncio.shield(admitting))
+        except asyncio.CancelledError:
+            client._detached(_give_back(client, admitting))
+            raise
         try:
             yield usage
         finally:
-            with _settling():
-                ticket = usage.admission.ticket
-                await asyncio.shield(client.settle(ticket=ticket, tokens=usage.tokens, micro_usd=usage.micro_usd))
+            await asyncio.shield(client._detached(_settle(client, usage)))
 
     return metered
+
+
+async def _give_back(client: "AsyncClient", admitting: asyncio.Future[Admission]) -> None:
+    """The caller was cancelled before its block began, so whatever Admit reserves was not used."""
+    with suppress(Error):
+        if admission := await admitting:
+            await _settle(client, Metered(admission, tokens=0, micro_usd=0))
+
+
+async def _settle(client: "AsyncClient", usage: Metered) -> None:
+    with _settling():
+        await client.settle(ticket=usage.admission.ticket, tokens=usage.tokens, micro_usd=usage.micro_usd)
 
 
 def _admitted(admission: Admission) -> Metered:
@@ -136,8 +201,7 @@ class Client(_Connection):
     metered = _blocking_metered(admit)
 
     def close(self) -> None:
-        if channel := self._channels.pop((os.getpid(), None), None):
-            channel.close()
+        self._disconnect()
 
     def __enter__(self) -> Self:
         return self
@@ -147,7 +211,7 @@ class Client(_Connection):
 
 
 class AsyncClient(_Connection):
-    """The same calls as Client, to be awaited."""
+    """The same calls as Client, to be awaited on any event loop."""
 
     allows = _awaitable(calls.allows)
     filter_models = _awaitable(calls.filter_models)
@@ -161,8 +225,22 @@ class AsyncClient(_Connection):
     metered = _awaitable_metered(admit)
 
     async def close(self) -> None:
-        if channel := self._channels.pop((os.getpid(), asyncio.get_running_loop()), None):
-            await channel.close()
+        """Waits for the settlements of cancelled `metered` blocks."""
+        loop = asyncio.get_running_loop()
+        if settling := [task for task in list(self._settling) if task.get_loop() is loop]:
+            await asyncio.wait(settling)
+        self._disconnect()
+
+    @cached_property
+    def _settling(self) -> set[asyncio.Task[None]]:
+        return set()
+
+    def _detached(self, settlement: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that outlives its caller. The event loop holds tasks only weakly."""
+        task = asyncio.create_task(settlement)
+        self._settling.add(task)
+        task.add_done_callback(self._settling.discard)
+        return task
 
     async def __aenter__(self) -> Self:
         return self
