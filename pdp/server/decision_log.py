@@ -5,6 +5,7 @@ import logging
 import os
 import random
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -34,6 +35,8 @@ class DecisionLog:
             self._descriptor = 1 if path == _STANDARD_OUTPUT else self._open()
         except OSError as error:
             raise Invalid(f"the decision log {path} cannot be opened: {error.strerror}") from None
+        if path != _STANDARD_OUTPUT and _ends_within_a_line(path):
+            self._unfinished = b"\n"
 
     def record(self, snapshot: Snapshot, method: str, allowed: bool, reason: str, **details: Any) -> None:
         """Denials are always logged; what is allowed is sampled."""
@@ -93,6 +96,16 @@ class DecisionLog:
 
     def _open(self) -> int:
         return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
+
+
+def _ends_within_a_line(path: str) -> bool:
+    """As an earlier process leaves it, if it ended while the disk was full."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read(1) != b"\n"
+    return False
 
 
 def _line(at: float, entry: dict[str, Any]) -> bytes:

@@ -1,6 +1,6 @@
 """Readiness, and the health of each service."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any
 
 from grpc_health.v1 import health, health_pb2
@@ -12,14 +12,26 @@ _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 
 
+class _Servicer(health.HealthServicer):
+    def __init__(self, services: Set[str]) -> None:
+        super().__init__(experimental_non_blocking=False)
+        self._services = services
+
+    def Watch(self, request: health_pb2.HealthCheckRequest, *rest: Any, **options: Any) -> Any:
+        # grpcio would keep every name that it is ever asked to watch.
+        if request.service not in self._services:
+            request.service = "unknown"
+        return super().Watch(request, *rest, **options)
+
+
 class Health:
     def __init__(self, state: State, services: Iterable[str], require_database: bool) -> None:
         self.ready = False
-        self.servicer = health.HealthServicer(experimental_non_blocking=False)
         self._state = state
         self._require_database = require_database
         self._stopping = False
         self._serving = dict.fromkeys(["", *services], False)
+        self.servicer = _Servicer(self._serving.keys())
         for service in self._serving:
             self.servicer.set(service, _NOT_SERVING)
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 from threading import Event
+from urllib.parse import unquote
 
 import grpc
 from grpc_reflection.v1alpha import reflection
@@ -30,7 +31,13 @@ _GRACE_SECONDS = 2
 
 class Listener:
     def __init__(self, metrics: Metrics, max_request_bytes: int = MAX_REQUEST_BYTES) -> None:
-        options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", max_request_bytes)]
+        options = [
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_receive_message_length", max_request_bytes),
+            # By default gRPC cancels calls at random, with no reason given, once 1,000 wait to be picked up.
+            ("grpc.server.max_pending_requests", MAX_CALLS),
+            ("grpc.server.max_pending_requests_hard_limit", 2 * MAX_CALLS),
+        ]
         self._pools = [ThreadPoolExecutor(_THREADS, thread_name_prefix="calls")]
         self._server = grpc.server(self._pools[0], options=options, maximum_concurrent_rpcs=MAX_CALLS)
         self.router = Router(self._server, metrics)
@@ -106,12 +113,13 @@ def _check_port(address: str) -> None:
 
 def _check_socket_file(address: str) -> None:
     """grpcio would unlink a live socket. One that a crash left behind is replaced."""
-    path = Path(address.removeprefix("unix:").removeprefix("//"))
+    path = Path(unquote(address.removeprefix("unix:").removeprefix("//")))  # To gRPC, an address is a URI.
     with socket.socket(socket.AF_UNIX) as probe:
         if path.is_socket():
             probe.settimeout(1)
-            if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
-                raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
+            if (outcome := probe.connect_ex(str(path))) != errno.ECONNREFUSED:
+                cause = errno.EADDRINUSE if outcome in (0, errno.EAGAIN) else outcome
+                raise OSError(cause, os.strerror(cause))
             path.unlink()
         elif path.exists():
             raise OSError(errno.EEXIST, "a file that is not a socket is there")

@@ -26,6 +26,7 @@ def configure() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("pdp").setLevel(logging.INFO)
     # They repeat, with hosts and SQL, what the store already reports without.
     for name in ("sqlalchemy", "psycopg"):

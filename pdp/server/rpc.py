@@ -68,6 +68,10 @@ class Router:
             )
             for method in descriptor_pool.Default().FindServiceByName(service).methods
         }
+        self.add_handlers(service, handlers)
+
+    def add_handlers(self, service: str, handlers: Mapping[str, Any]) -> None:
+        """For a service that builds its own handlers, because its failures must not become statuses."""
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self.services.append(service)
 
