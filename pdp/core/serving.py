@@ -66,11 +66,13 @@ def import_document(text: str) -> dict[str, int]:
     if len(text.encode()) > MAX_IMPORT_BYTES:
         raise Invalid(f"the import is larger than the limit of {MAX_IMPORT_BYTES // 1024} KiB")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the import cannot be read as JSON: {error}") from None
-    if not isinstance(document, dict) or type(document.get("format")) is not int or document["format"] < 1:
-        raise Invalid('the import has no "format" number, so it is not an export of the serving configuration')
+    if not isinstance(document, dict) or "format" not in document:
+        raise Invalid('the import has no "format", so it is not an export of the serving configuration')
+    if type(document["format"]) is not int or document["format"] < 1:
+        raise Invalid(f'the import\'s "format" must be a whole number without quotes, such as {EXPORT_FORMAT}')
     if document["format"] > EXPORT_FORMAT:
         raise Invalid(f"the import has a newer format than {EXPORT_FORMAT}, the newest that this version reads")
     if unknown := document.keys() - {"format", "overrides", "secretSlots"}:
@@ -78,6 +80,12 @@ def import_document(text: str) -> dict[str, int]:
     if not isinstance(document.get("overrides"), dict):
         raise Invalid('the import needs an "overrides" object')
     return check_overrides(document["overrides"])
+
+
+def _number(text: str) -> float:
+    """Some tools write 500 as 500.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

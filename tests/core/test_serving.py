@@ -36,6 +36,7 @@ def test_the_digest_covers_the_overrides_the_baseline_and_the_revision_but_not_t
 
 def test_an_import_reads_an_export():
     assert import_document(export_document({"decision_log_percent": 0}, ["A"])) == {"decision_log_percent": 0}
+    assert import_document('{"format": 1.0, "overrides": {"max_batch_size": 5e2}}') == {"max_batch_size": 500}
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,8 @@ def test_an_import_reads_an_export():
         ("[" * 50_000, "JSON"),
         ("[]", '"format"'),
         ('{"format": true, "overrides": {}}', '"format"'),
+        ('{"format": "1", "overrides": {}}', "without quotes"),
+        ('{"format": 1, "overrides": {"max_batch_size": 1.5}}', "max_batch_size must be"),
         ('{"format": 1}', '"overrides"'),
         ('{"format": 2, "new": 1}', "newer format"),
         (

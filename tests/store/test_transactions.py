@@ -39,8 +39,8 @@ def opened():
         database.close()
 
 
-def append(connection, actor=ROOT, who="user:kim", role=Role.ADMIN, version=0):
-    change = bindings.Change("default", Subject.parse(who), role, version, f"{who}-{version}")
+def append(connection, actor=ROOT, who="user:kim", role=Role.ADMIN, version=0, mutation_id="z"):
+    change = bindings.Change("default", Subject.parse(who), role, version, f"{mutation_id}{version}")
     return bindings.append(connection, actor, change)[0]
 
 
@@ -124,14 +124,15 @@ def test_a_lock_timeout_is_retried_and_then_unavailable(start, database_url, mon
 def test_an_actor_revoked_while_it_waits_for_the_lock_is_refused(opened, postgres):
     database = opened(postgres.url())
     database.write(append)
-    # With few rows, PostgreSQL's predicate locks are so coarse that they would catch this by luck.
+    # These put the two changes on different index pages. On one page, predicate locks catch it by luck.
     postgres.sql(MANY_BINDINGS.replace("100000", "5000") + "; ANALYZE role_bindings")
     waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
     with ThreadPoolExecutor() as pool:
 
         def revoke(connection):
             append(connection, role=None, version=1)
-            late = pool.submit(database.write, partial(append, actor=KIM, who="worker:w"), serializable=True)
+            grant = partial(append, actor=KIM, who="worker:w", mutation_id="a")
+            late = pool.submit(database.write, grant, serializable=True)
             eventually(lambda: late.done() or postgres.sql(waiting, role="postgres"))
             return late
 
