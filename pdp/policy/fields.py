@@ -52,6 +52,12 @@ def _not_null(value: Any) -> Any:
     return value
 
 
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise Invalid("has a character that is not printable; in double quotes, a backslash starts an escape")
+    return text
+
+
 def _empty_if_null(value: Any) -> Any:
     return {} if value is None else value
 
@@ -60,6 +66,7 @@ def _empty_if_null(value: Any) -> Any:
 NotNull = BeforeValidator(_not_null)
 EmptyIfNull = BeforeValidator(_empty_if_null)
 AsWhole = BeforeValidator(whole_number)
+Printable = AfterValidator(_printable)
 Name = Annotated[
     str,
     AfterValidator(lambda text: check_name(text)),

@@ -10,7 +10,7 @@ from pdp.core.names import quoted
 from pdp.core.rules import MICRO_PER_MILLI, AccessRule, Dimension, LimitRule, Policy
 from pdp.core.snapshot import digest_of
 from pdp.policy import gate
-from pdp.policy.problems import Problem
+from pdp.policy.problems import MAX_PROBLEMS, TOO_MANY, Problem
 from pdp.policy.schema import GovernancePolicy, Rule
 from pdp.policy.tree import Document, documents
 from pdp.policy.validation import faults, located
@@ -18,6 +18,15 @@ from pdp.policy.validation import faults, located
 
 def parse(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
     """Every policy in the file, and everything that is wrong with it."""
+    room = MAX_PROBLEMS
+    for item in _parse_to_the_end(file, data, enforced):
+        if isinstance(item, Problem) and (room := room - 1) < 0:
+            yield Problem(file, 0, TOO_MANY)
+            return
+        yield item
+
+
+def _parse_to_the_end(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
     problems: list[Problem] = []
     for document in documents(file, data, problems):
         try:

@@ -7,6 +7,9 @@ from pdp.core.errors import Invalid
 from pdp.core.rules import location
 
 MAX_SHOWN = 1000
+# In one file. A file of nothing but faults would otherwise take minutes and gigabytes to refuse.
+MAX_PROBLEMS = 10_000
+TOO_MANY = f"has more than {MAX_PROBLEMS:,} faults, so the rest of it was not read"
 
 
 class Problem(NamedTuple):

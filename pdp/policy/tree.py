@@ -5,21 +5,29 @@ The tree is built from the parser's events because the C composer recurses witho
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from pdp.core.names import quoted
-from pdp.policy.problems import Problem, Refused
+from pdp.policy.problems import MAX_PROBLEMS, TOO_MANY, Problem, Refused
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 32
+# In one document. Each takes a hundred times its bytes in memory, and more if it is wrong.
+MAX_VALUES = 1_000_000
+# libyaml compares each with all before it. The zeros are those of UTF-16.
+_MAX_TAG_DIRECTIVES = 1000
+_TAG_DIRECTIVE = re.compile(rb"%\0?T\0?A\0?G\0?[ \t]")
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "map", "seq"))
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
+_TOO_WIDE = f"has a document with more than the limit of {MAX_VALUES:,} values"
 _STAR_HINT = 'a bare * starts a YAML alias; to mean models, put it in quotes: "*"'
 
 
@@ -91,6 +99,8 @@ def _syntax_problem(file: str, data: bytes, error: yaml.MarkedYAMLError) -> Prob
     line = error.problem_mark.line + 1 if error.problem_mark else 0
     if error.context == "while scanning an alias":
         return Problem(file, line, _STAR_HINT)
+    if error.problem == "exceeded maximum nesting depth":  # libyaml looks ahead, and may meet its own limit first.
+        return Problem(file, line, _TOO_DEEP)
     message = f"is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -104,7 +114,7 @@ def _json_documents(file: str, data: bytes, problems: list[Problem]) -> Iterator
         result = {}
         for key, value in pairs:
             if key in result:
-                problems.append(Problem(file, 0, f"{quoted(key)} is given twice"))
+                _note(problems, Problem(file, 0, f"{quoted(key)} is given twice"))
             result[key] = value
         return result
 
@@ -112,34 +122,46 @@ def _json_documents(file: str, data: bytes, problems: list[Problem]) -> Iterator
         root = json.loads(data, object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str)
     except RecursionError:
         raise _Unreadable(0, _TOO_DEEP) from None
-    level = [root]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-    if level:
-        raise _Unreadable(0, _TOO_DEEP)
     for value in root if isinstance(root, list) else [root]:
+        if _values_within(value, depth=1, line=0) > MAX_VALUES:
+            raise _Unreadable(0, _TOO_WIDE)
         yield Document(value, 0)
+
+
+def _note(problems: list[Problem], problem: Problem) -> None:
+    if len(problems) >= MAX_PROBLEMS:
+        raise _Unreadable(0, TOO_MANY)
+    problems.append(problem)
+
+
+def _values_within(value: Any, depth: int, line: int) -> int:
+    """For a value that is already built, and is to stand at this depth."""
+    count, level = 0, [value]
+    while parents := [each for each in level if isinstance(each, (dict, list))]:
+        if depth > MAX_DEPTH:
+            raise _Unreadable(line, _TOO_DEEP)
+        level = [child for parent in parents for child in (parent.values() if isinstance(parent, dict) else parent)]
+        count, depth = count + len(level), depth + 1
+    return count
 
 
 class _YamlReader:
     def __init__(self, file: str, data: bytes, problems: list[Problem]) -> None:
+        if any(islice(_TAG_DIRECTIVE.finditer(data), _MAX_TAG_DIRECTIVES, None)):
+            raise _Unreadable(0, f"has more than the limit of {_MAX_TAG_DIRECTIVES:,} %TAG directives")
         self._file = file
         self._problems = problems
         self._next: Any = yaml.CSafeLoader(data).get_event
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._file_size = len(data)
         self._expanded = 0
+        self._values = 0
 
     def documents(self) -> Iterator[Document]:
         while (event := self._next()) is not None:
             if type(event) is yaml.DocumentStartEvent:
                 self._anchors.clear()
+                self._values = 0
                 root = self._next()
                 if (value := self._value(root, 1)) is not None:
                     yield Document(value, root.start_mark.line + 1)
@@ -147,7 +169,7 @@ class _YamlReader:
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
         if kind is yaml.AliasEvent:
-            return self._alias(event)
+            return self._alias(event, depth)
         if event.tag is not None and event.tag not in _TAGS:
             raise _Unreadable(event.start_mark.line + 1, f"the tag {quoted(event.tag)} is not supported")
         expanded_before = self._expanded
@@ -167,7 +189,7 @@ class _YamlReader:
             self._anchors[event.anchor] = value, size
         return value
 
-    def _alias(self, event: Any) -> Any:
+    def _alias(self, event: Any, depth: int) -> Any:
         line = event.start_mark.line + 1
         if event.anchor not in self._anchors:
             raise _Unreadable(line, f"no anchor is named {quoted(event.anchor)}; {_STAR_HINT}")
@@ -175,6 +197,7 @@ class _YamlReader:
         self._expanded += size
         if self._file_size + self._expanded > MAX_FILE_BYTES:
             raise _Unreadable(line, "its aliases expand past the limit of 16 MiB a file")
+        self._values += _values_within(value, depth, line)
         return value
 
     def _sequence(self, depth: int) -> tuple[Seq, Any]:
@@ -183,24 +206,32 @@ class _YamlReader:
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             items.lines.append(event.start_mark.line + 1)
             items.append(self._value(event, depth))
+            self._values += 1
+            if self._values > MAX_VALUES:
+                raise _Unreadable(items.lines[-1], _TOO_WIDE)
         return items, event
 
     def _mapping(self, depth: int) -> tuple[Map, Any]:
         mapping = Map()
         mapping.lines = {}
-        lines = mapping.lines
+        lines, merges = mapping.lines, False
         while type(event := self._next()) is not yaml.MappingEndEvent:
             line = event.start_mark.line + 1
             key = self._value(event, depth)
             if type(key) is not str:
                 raise _Unreadable(line, "a key must be text; if this is a name, put it in quotes")
             if key in lines:
-                self._problems.append(
-                    Problem(self._file, line, f"{quoted(key)} is given twice, first on line {lines[key]}")
-                )
+                message = f"{quoted(key)} is given twice, first on line {lines[key]}"
+                _note(self._problems, Problem(self._file, line, message))
             lines[key] = line
             mapping[key] = self._value(self._next(), depth)
-        if "<<" in mapping:
+            self._values += 1
+            if self._values > MAX_VALUES:
+                raise _Unreadable(line, _TOO_WIDE)
+            # In quotes it is a name like any other.
+            if key == "<<" and not getattr(event, "style", None):
+                merges = True
+        if merges:
             _merge(mapping)
         return mapping, event
 

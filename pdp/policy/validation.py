@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pdp.core.names import quoted, suggestion
-from pdp.policy.problems import Problem
+from pdp.policy.problems import MAX_PROBLEMS, Problem
 from pdp.policy.tree import Document
 
 FieldPath = Sequence[str | int]
@@ -36,6 +36,9 @@ _WORDING = {
 
 def faults(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[FieldPath, str]]:
     """Each fault's place and wording. Values are not repeated, since one may be a misplaced secret."""
+    if error.error_count() > 10 * MAX_PROBLEMS:  # pydantic can only list all of them at once.
+        yield [], f"has {error.error_count():,} faults, too many to list"
+        return
     for detail in error.errors(include_url=False):
         yield [step for step in detail["loc"] if step != "[key]"], _wording(model, detail)
 
