@@ -90,7 +90,7 @@ def ask(fleet, place, evidence, random, done):
         with evidence.calling(member, "a decision"), open_stream(member.decisions) as (send, answers):
             while not done.wait(_PAUSE_SECONDS):
                 # Every batch has every question, so that it pins its snapshot down.
-                asked_in, places = evidence.round, random.sample([*PLACES] * 2, 2 * len(PLACES))
+                asked_in, places = evidence.round, random.sample([*PLACES] * 3, 3 * len(PLACES))
                 batch = member.decisions.Decide(batch_of(places), timeout=PATIENCE_SECONDS)
                 evidence.saw("batched", places, batch.answers, asked_in)
 

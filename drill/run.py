@@ -60,8 +60,8 @@ class Drill:
 
     @property
     def judges_growth(self):
-        """Only once the first third of the samples has seen every kind of fault."""
-        return len(self.samples) >= 3 * faults.ROUNDS_A_DEAL
+        """Only once the first third of the samples has seen each fault three times: a flood's peak varies."""
+        return len(self.samples) // 3 >= 3 * faults.ROUNDS_A_DEAL
 
     def expect(self, what, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
