@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/config.schema.json
 # The config of `make run`. docs/configuration.md lists every setting.
 policies: [policies/]
 

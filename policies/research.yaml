@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/policy.schema.json
 apiVersion: inferplane.dev/v1alpha1
 kind: GovernancePolicy
 metadata:

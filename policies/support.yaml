@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/policy.schema.json
 apiVersion: inferplane.dev/v1alpha1
 kind: GovernancePolicy
 metadata:
@@ -10,6 +11,7 @@ spec:
       modelAccess:
         allow: [sonnet, haiku]
 ---
+# yaml-language-server: $schema=../schemas/policy.schema.json
 # Every matching rule must allow a model, so this narrows the team's list for one user.
 apiVersion: inferplane.dev/v1alpha1
 kind: GovernancePolicy

@@ -1,0 +1,1 @@
+"""Offline analysis for people who write and review policies."""

@@ -1,0 +1,23 @@
+"""A first config, policy and suite."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from pdp.authoring.schemas import FORMATS, schema_text
+from pdp.core.errors import Invalid
+
+_STARTERS = ("pdp.yaml", "policies/example.yaml", "policy-tests/example.yaml")
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """Writes nothing if any of the files is there already."""
+    contents = {folder / name: files(__package__).joinpath(f"starter/{name}").read_bytes() for name in _STARTERS}
+    contents |= {folder / f"schemas/{name}.schema.json": schema_text(name).encode() for name in FORMATS}
+    taken = [file for file in contents if file.exists() or file.is_symlink()]
+    taken += sorted({file.parent for file in contents if file.parent.is_file()})
+    if taken:
+        raise Invalid(f"nothing was written, because these exist: {', '.join(map(str, taken))}")
+    for file, data in contents.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+    return list(contents)

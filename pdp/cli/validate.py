@@ -1,0 +1,63 @@
+"""pdp validate"""
+
+import os
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from pdp.cli.findings import FINDINGS, PolicyPaths, counted, described, problem_text, progress
+from pdp.cli.output import AsJson, ConfigFile, print_json
+from pdp.policy.problems import Refused
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    GITHUB = "github"
+    JSON = "json"
+
+
+def validate(
+    paths: PolicyPaths = None,
+    config: ConfigFile = None,
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    allow_empty: Annotated[bool | None, Option("--allow-empty", help="Accept paths that hold no policy.")] = None,
+    form: Annotated[Format, Option("--format", help="github prints workflow annotations.")] = Format.TEXT,
+    as_json: AsJson = False,
+) -> None:
+    """Check policies and a config. Exits 1 on errors."""
+    # Here and in the other commands for authors: `pdp serve` would hold the analysis in memory for nothing.
+    from pdp.authoring import lint
+    from pdp.authoring.setup import inputs_of, load
+
+    inputs = inputs_of(paths or [], config)
+    errors, warnings, count = [], [], None
+    with progress() as show:
+        try:
+            setup = load(inputs, os.environ, show, allow_empty=allow_empty)
+            warnings, count = described(lint.warnings(setup), inputs.config_file), len(setup.policies)
+        except Refused as refusal:
+            errors = described(refusal.problems, inputs.config_file)
+    failed = bool(errors or (strict and warnings))
+    if as_json or form is Format.JSON:
+        print_json({"ok": not failed, "policies": count, "errors": errors, "warnings": warnings})
+    else:
+        for problem in errors or warnings:
+            print(
+                (_annotation if form is Format.GITHUB else problem_text)("error" if errors else "warning", problem)
+            )
+        if count is None:
+            print(f"{counted(len(errors), 'error')}.")
+        else:
+            print(f"{counted(count, 'policy', 'policies')}, no errors, {counted(len(warnings), 'warning')}.")
+    if failed:
+        raise Exit(FINDINGS)
+
+
+def _annotation(severity: str, problem: dict[str, Any]) -> str:
+    def escaped(text: str, special: str) -> str:
+        return text.translate({ord(character): f"%{ord(character):02X}" for character in special})
+
+    file = escaped(os.path.relpath(problem["file"]), "%\r\n:,")
+    line = f",line={problem['line']}" if problem["line"] else ""
+    return f"::{severity} file={file}{line}::" + escaped(problem["message"], "%\r\n")

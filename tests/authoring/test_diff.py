@@ -1,0 +1,152 @@
+import pytest
+
+from tests.support.authoring import pdp
+from tests.support.policies import allow, budget, policy, rate, save
+
+ML = policy("ml", allow("small"), team="ml")
+MODELS = {"small": {"aliases": ["fast"]}, "large": {}}
+MOVED = {"small": {}, "large": {"aliases": ["fast"]}}
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def diff(old, new, *flags, old_config=None, new_config=None, env=None):
+        for side, policies, config in (("old", old, old_config), ("new", new, new_config)):
+            save(tmp_path / side / "pdp.yaml", {"policies": "policies", **(config or {})})
+            (tmp_path / side / "policies").mkdir(exist_ok=True)
+            if policies:
+                save(tmp_path / side / "policies/p.yaml", *policies)
+        return pdp("diff", tmp_path / "old", tmp_path / "new", *flags, env=env)
+
+    return diff
+
+
+def ml(*rules):
+    return [policy("ml", *rules, team="ml")]
+
+
+def base(**fields):
+    return {"teams": {"ml": fields}}
+
+
+WIDENINGS = {
+    "team ml: gains large": ([ML], ml(allow("small", "large")), {}, {}),
+    "team ml: gains any model other than small": ([ML], [], {}, {}),
+    "team ml: gains gpt-* (except gpt-4*)": (ml(allow("gpt-4*")), ml(allow("gpt-*")), {}, {}),
+    "anyone else (not team ml): gains every model": ([ML], [ML], {"ungoverned": "deny"}, {}),
+    "team ml: gains small": ([ML], [ML], base(suspended=True), {}),
+    "team ml: gains fast": ([ML], [ML], {}, {"models": MODELS}),
+    "alias fast moves from small to large": ([], [], {"models": MODELS}, {"models": MOVED}),
+    "user kim in team ml: gains small": ([ML, policy("k", allow("x"), team="ml", user="kim")], [ML], {}, {}),
+    # Deleting the team's rule shuts the team out, but frees a user who has a rule of their own.
+    "user kim in team ml: gains large": (
+        [ML, policy("k", allow("large"), user="kim")],
+        [policy("k", allow("large"), user="kim")],
+        {"ungoverned": "deny"},
+        {"ungoverned": "deny"},
+    ),
+    "team ml, but not user kim in team ml: gains large": (
+        [ML, policy("k", allow("small"), team="ml", user="kim")],
+        [*ml(allow("small", "large")), policy("k", allow("small"), team="ml", user="kim")],
+        {},
+        {},
+    ),
+    "team ml: rpm 10 -> 600": (ml(rate(rpm=10)), [], base(rpm=600), base(rpm=600)),
+    "team ml: tpm 10 -> unlimited": (ml(rate(tpm=10)), [], {}, {}),
+    "rpm 9 (FailClosed) -> 9 (FailOpen)": (ml(rate("FailClosed", rpm=9)), ml(rate(rpm=9)), {}, {}),
+    "budget $50.00 (blocks, FailClosed) -> $1.00 (warns": (
+        [],
+        ml(budget(1000)),
+        *[base(budgetMilliUSD=50_000)] * 2,
+    ),
+    "hard cap $9.00 -> unlimited": (ml(budget(1000), budget(9000, hard=True)), ml(budget(1000)), {}, {}),
+    "tokens a day 5 (blocks": ([], [], base(tokensPerDay=5), base(tokensPerDay=5, quotaOnExceeded="warn")),
+    "rpm is no longer in enforces": ([], [], {"enforces": ["rpm"]}, {"enforces": [], "enforcedElsewhere": ["rpm"]}),
+}
+
+
+@pytest.mark.parametrize("line", WIDENINGS)
+def test_each_way_to_widen_comes_first_and_fails_the_gate(diff, line):
+    old, new, old_config, new_config = WIDENINGS[line]
+    result = diff(old, new, "--fail-on-widen", old_config=old_config, new_config=new_config)
+    first_section = result.out.split("\n\n")[0]
+    assert result.code == 1
+    assert first_section.startswith("Widens") and line in first_section
+
+
+def test_moving_an_alias_moves_the_rules_that_use_it(diff):
+    result = diff(*[ml(allow("fast"))] * 2, old_config={"models": MODELS}, new_config={"models": MOVED})
+    assert "team ml: gains large" in result.out and "team ml: loses small" in result.out
+    assert result.code == 0
+
+
+def test_narrowing_passes_the_gate(diff):
+    new = ml(allow("small"), budget(1000), budget(9000, hard=True))
+    result = diff(ml(budget(9000, hard=True)), new, "--fail-on-widen")
+    assert result.code == 0
+    assert result.out.splitlines() == [
+        "Narrows (2)",
+        "  team ml: loses any model other than small",
+        "  team ml: budget $9.00 (blocks) -> $1.00 (warns)",
+    ]
+
+
+def test_renaming_and_respelling_change_nothing(diff):
+    configs = {"old_config": {"models": MODELS, "stateDir": "s"}, "new_config": {"models": MODELS, "stateDir": "s"}}
+    result = diff(ml(allow("small"), rate(rpm=5)), [policy("b", rate(rpm=5), allow("fast"), team="ml")], **configs)
+    assert result == (0, "No caller gains or loses anything.\n", "")
+
+
+def test_equal_changes_are_one_line_and_json_names_everyone(diff):
+    teams = [f"t{number:02}" for number in range(30)]
+    old = [policy(team, allow("small"), rate(rpm=1), team=team) for team in teams]
+    new = [policy(team, allow("small", "large"), rate(rpm=2), team=team) for team in teams]
+    shown = "  teams t00, t01, t02, t03, t04, t05, t06, t07 and 22 more: "
+    assert diff(old, new).out.splitlines() == ["Widens (2)", shown + "gains large", shown + "rpm 1 -> 2"]
+    assert ", ".join(teams) in diff(old, new, "--all").out
+    data = diff(old, new, "--json").json
+    assert data["widens"] is True
+    assert data["access"] == [
+        {
+            "widens": True,
+            "models": [{"pattern": "large", "exceptions": []}],
+            "teams": {"kind": "only", "names": teams},
+            "users": {"kind": "all_except", "names": []},
+            "except_pairs": [],
+            "pairs": [],
+        }
+    ]
+    assert [(each["limit"], each["new"]["value"], each["teams"]) for each in data["limits"]] == [("rpm", 2, teams)]
+
+
+def test_markdown_keeps_names_as_text_and_fits_in_a_comment(diff):
+    result = diff([policy("p", allow("a_b"), team="`@all <b>")], [], "--format", "markdown")
+    assert "### Widens (1)\n\n- team `` `@all <b> ``: gains any model other than `a_b`" in result.out
+    many = [policy(f"p{number}", rate(rpm=number), team=f"{number:0255}") for number in range(1, 300)]
+    comment = diff(many, [], "--format", "markdown").out
+    assert len(comment) < 65_536 // 3 and "more; --all shows them" in comment
+
+
+def test_policy_paths_take_their_configs_from_flags(diff, tmp_path):
+    diff([ML], [ML], old_config={"ungoverned": "deny"})
+    old, new = tmp_path / "old", tmp_path / "new"
+    paths = old / "policies", new / "policies", "--fail-on-widen", "--config", new / "pdp.yaml"
+    assert pdp("diff", *paths).code == 0
+    assert pdp("diff", *paths, "--old-config", old / "pdp.yaml").code == 1
+    assert pdp("diff", old / "pdp.yaml", new / "pdp.yaml", "--fail-on-widen").code == 1
+
+
+def test_the_environment_cannot_hide_a_change(diff, tmp_path):
+    env = {"PDP_POLICIES": str(tmp_path / "new/policies"), "PDP_CONFIG": str(tmp_path / "new/pdp.yaml")}
+    assert diff([ML], [], "--fail-on-widen", env=env).code == 1
+
+
+def test_other_settings_are_named_without_their_values(diff):
+    result = diff([ML], [ML], new_config={"database": "postgresql://pdp:hunter2@127.0.0.1:1/pdp"})
+    assert "database changes" in result.out and "hunter2" not in result.out
+
+
+def test_a_side_that_does_not_load_is_not_a_finding(diff, tmp_path):
+    result = diff([ML], ml(allow()))
+    assert result.code == 2 and "must not be empty" in result.err and not result.out
+    assert pdp("diff", tmp_path / "missing", tmp_path / "old").code == 2

@@ -1,0 +1,102 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.authoring import pdp
+from tests.support.policies import allow, budget, policy, rate, save
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("pdp.yaml", {"policies": "policies", "teams": {"ml": {"tokensPerDay": 7, "quotaOnExceeded": "warn"}}})
+    rules = allow("small", "medium"), rate(rpm=5), budget(1000), budget(2000, hard=True)
+    save("policies/p.yaml", policy("ml", *rules, team="ml"), policy("kim", allow("small", "large"), user="kim"))
+
+
+def run(*cases, flags=()):
+    named = [{"name": f"case <{index}>", "team": "ml", **case} for index, case in enumerate(cases)]
+    save("suites/s.yaml", {"config": "../pdp.yaml", "cases": named})
+    return pdp("test", "suites", *flags)
+
+
+FAILURES = {
+    "large should be allowed, but is denied by ml/r0 at policies/p.yaml:9 (policy_denies)": {"allows": "large"},
+    "small should be denied, but is allowed by ml/r0": {"denies": ["large", "small"]},
+    "large should be denied by 'kim/r0', but is denied by ml/r0": {"denies": "large", "deniedBy": "kim/r0"},
+    "should be answered with policy_allows": {"team": "typo", "allows": "small", "reason": "policy_allows"},
+    "small should be allowed, but is denied (key_denies)": {"allows": "small", "keyAllow": []},
+    "rpm should be unlimited, but is 5 (from policy:ml/r1)": {"limits": {"rpm": "unlimited"}},
+    "tpm should be 5, but is unlimited": {"limits": {"tpm": 5}},
+    "tokensPerDay should be 8, but is 7 (from config)": {"limits": {"tokensPerDay": 8}},
+    "quotaOnExceeded should be block, but is warn": {"limits": {"quotaOnExceeded": "block"}},
+    "budgetMilliUSD should be 2000, but is 1000": {"limits": {"budgetMilliUSD": 2000}},
+    "budgetOnExceeded should be block, but is warn": {"limits": {"budgetOnExceeded": "block"}},
+    "hardCapMilliUSD should be 1000, but is 2000": {"limits": {"hardCapMilliUSD": 1000}},
+    "governed should be false, but is true": {"limits": {"governed": False}},
+}
+
+
+def test_each_kind_of_expectation_can_fail():
+    result = run(*FAILURES.values(), flags=["--json"])
+    assert (result.code, result.json["ok"]) == (1, False)
+    for words, case in zip(FAILURES, result.json["cases"], strict=True):
+        (failure,) = case["failures"]
+        assert words in failure
+
+
+def test_junit_has_every_case_with_its_place():
+    result = run({"allows": "small"}, {"allows": "large"}, flags=["--junit", "out/junit.xml"])
+    assert "suites/s.yaml:6: failed: case <1>\n  large should be allowed" in result.out
+    (suite,) = ElementTree.parse("out/junit.xml").getroot()
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+    assert [(case.get("name"), case.get("line"), len(case)) for case in suite] == [
+        ("case <0>", "3", 0),
+        ("case <1>", "6", 1),
+    ]
+
+
+def test_only_the_rules_that_gave_an_answer_count_as_exercised():
+    cases = {"user": "kim", "denies": "large"}, {"limits": {"rpm": 5, "hardCapMilliUSD": 2000}}
+    result = run(*cases, flags=["--json"])
+    assert [place["rule"] for place in result.json["unexercised"]] == ["ml/r2", "kim/r0"]
+    assert (result.code, run(*cases, flags=["--strict"]).code) == (0, 1)
+    rest = {"user": "kim", "allows": "small", "limits": {"budgetMilliUSD": 1000}}
+    assert run(*cases, rest, flags=["--strict"]) == (0, "3 passed, 0 failed; 5 of 5 rules exercised.\n", "")
+
+
+def test_the_command_line_wins_over_what_a_suite_names():
+    assert run({"allows": "large"}).code == 1
+    save("draft/p.yaml", policy("ml", allow("large"), team="ml"))
+    assert pdp("test", "suites", "draft").code == 0
+    assert pdp("test", "suites", "--config", save("other.yaml", {"policies": "draft"})).code == 0
+    save("s.yaml", {"policies": "draft", "cases": [{"name": "n", "team": "ml", "allows": "large", "denies": "a"}]})
+    assert pdp("test", "s.yaml").code == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ({}, "s.yaml:3: error: cases[0] expects nothing"),
+        ({"allow": ["a"]}, "s.yaml:5: error: cases[0].allow is not a known field; did you mean allows?"),
+        ({"allows": []}, "must not be empty"),
+        ({"allows": ["a*"]}, "not a pattern"),
+        ({"limits": {}}, "must not be empty"),
+        ({"limits": {"rpm": None}}, "rpm is empty"),
+        ({"limits": {"rpm": 0}}, "for no limit, write unlimited"),
+        ({"allows": "a", "deniedBy": "ml/r0"}, "needs denies"),
+    ],
+)
+def test_a_case_that_would_check_nothing_is_refused(case, words):
+    result = run(case)
+    assert result.code == 2 and words in result.err
+
+
+def test_running_nothing_is_never_a_pass():
+    assert pdp("test", "policies", "--config", "pdp.yaml").code == 2
+    assert pdp("test", "missing").code == 2
+    Path("comments.yaml").write_text("# cases:\n")
+    assert "holds no case" in pdp("test", "comments.yaml").err
+    save("bare.yaml", {"cases": [{"name": "n", "team": "ml", "allows": "a"}]})
+    assert "names no config or policies" in pdp("test", "bare.yaml").err
