@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from drill import promises
+from drill import faults, promises
 from drill.answers import snapshot_of
 from drill.run import Drill
 from pdp.v1.decision_pb2 import Answer
@@ -56,7 +56,9 @@ def _report(drill, seconds):
     snapshots = {snapshot_of(Answer.FromString(sighting.answer)) for sighting in evidence.sightings}
     yield "run", f"seed {drill.seed}, {len(drill.samples)} rounds, {seconds:.0f} s"
     yield "decisions", f"{_tally(evidence.decisions)}, from {len(snapshots):,} snapshots"
-    yield "faults", _tally(Counter(map(_name, drill.injected)))
+    yield "faults", len(drill.injected)
+    for group in faults.GROUPS:
+        yield "", ", ".join(f"{drill.injected.count(fault)} {_name(fault)}" for fault in group)
     yield "admin writes", _tally(Counter(write.outcome.value for write in drill.administrators.writes))
     yield "admissions", _tally({f"with {status}": count for status, count in evidence.admissions.items()})
     fullest = max((spent / 1000 / drill.hard_caps[team] for (team, _), spent in evidence.spent.items()), default=0)

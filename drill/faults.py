@@ -188,7 +188,7 @@ def streams_to_the_limit(drill, random):
     place, answers = random.choice(PLACES), []
     with _own_channel(survivor) as channel, ExitStack() as stack, evidence.calling(survivor, "a stream"):
         for _ in range(MAX_STREAMS + 20):
-            send, call = stack.enter_context(open_stream(DecisionServiceStub(channel)))
+            send, call = stack.enter_context(open_stream(DecisionServiceStub(channel), PATIENCE_SECONDS))
             send(place)
             try:
                 answers.append(next(call).answer)

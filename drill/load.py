@@ -26,10 +26,10 @@ def batch_of(places):
 
 
 @contextmanager
-def open_stream(stub):
+def open_stream(stub, timeout=None):
     """A function that sends a question, and the call that gives the answers."""
     outbox = SimpleQueue()
-    call = stub.DecideStream(iter(outbox.get, None))
+    call = stub.DecideStream(iter(outbox.get, None), timeout=timeout)
     try:
         yield lambda place: outbox.put(pb.DecideStreamRequest(question=MESSAGES[place])), call
     finally:
@@ -51,6 +51,11 @@ class Evidence:
         self.admissions = Counter()
         self.exhausted = set()
         self._lock = Lock()
+
+    @property
+    def decided(self):
+        with self._lock:
+            return self.decisions.total()
 
     def saw(self, transport, places, answers, asked_in):
         if len(answers) != len(places):

@@ -49,11 +49,11 @@ class Drill:
                 self.administrators.put(self.fleet.survivor, ANCHORED)
                 self._settle()
                 with self._load():
+                    self._await_decisions(1000)  # So that the first faults meet a load that is under way.
                     for together in self.schedule:
                         self._round(together)
                         progress(self)
-                    while self.evidence.decisions.total() < decisions and not self.evidence.violations:
-                        time.sleep(0.1)
+                    self._await_decisions(decisions)
             except Stuck as error:
                 self.evidence.violations.append(str(error))
             return list(self._violations())
@@ -107,6 +107,11 @@ class Drill:
                     self.fleet.kill_all()
         for client in clients:
             client.result()
+
+    def _await_decisions(self, count):
+        while (so_far := self.evidence.decided) < count:
+            self.expect("another decision", lambda: self.evidence.decided > so_far)
+            self.fleet.empty_decision_log()
 
     def _round(self, together):
         number = self.evidence.round

@@ -4,6 +4,7 @@ from itertools import count
 
 import grpc
 
+from drill.fleet import PATIENCE_SECONDS
 from drill.oracle import TEAMS, stamped_record
 from drill.promises import Outcome, Write
 from pdp.v1 import admin_pb2 as pb
@@ -42,7 +43,8 @@ class Administrators:
         write = self._send(member, "team.put", team, record.tokens_per_day, lambda: member.admin.PutTeam(request))
         if write.outcome is Outcome.ACKNOWLEDGED:
             with self._evidence.calling(member, "TeamLimits"):
-                quota = member.decisions.TeamLimits(decision_pb2.TeamLimitsRequest(team=team)).tokens_per_day
+                question = decision_pb2.TeamLimitsRequest(team=team)
+                quota = member.decisions.TeamLimits(question, timeout=PATIENCE_SECONDS).tokens_per_day
                 write.then_served = quota.value if quota.source == "database" else 0
         return write
 
