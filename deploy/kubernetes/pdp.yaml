@@ -1,0 +1,17 @@
+# For the sidecars and the admin server alike, so that a preview on one describes the others.
+policies: [/etc/pdp/policies]
+listen: unix:/run/pdp/pdp.sock
+adminListen: "off"
+# A new pod waits for the database, and does not start without the suspensions and limits held there.
+requireDatabase: true
+
+# List only what your gateway enforces. This is the list for the LiteLLM callback.
+enforces: [modelAccess, rpm, tpm, tokensPerDay, budget]
+ungoverned: deny
+
+serving:
+  max_batch_size: 500
+
+models:
+  claude-sonnet-4-6: {aliases: [sonnet]}
+  claude-haiku-4-5: {aliases: [haiku]}
