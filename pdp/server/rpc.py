@@ -70,7 +70,7 @@ class Router:
         }
         self.add_handlers(service, handlers)
 
-    def add_handlers(self, service: str, handlers: Mapping[str, Any]) -> None:
+    def add_handlers(self, service: str, handlers: dict[str, Any]) -> None:
         """For a service that builds its own handlers, because its failures must not become statuses."""
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self.services.append(service)

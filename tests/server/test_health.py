@@ -1,10 +1,14 @@
 import json
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from pdp.client import Client
+from pdp.server import http
 from pdp.server.listener import host_and_port
 from tests.support.postgres import PASSWORD
 from tests.support.programs import program
@@ -138,3 +142,33 @@ def test_grpcurl_needs_no_proto_files(start):
     assert "SERVING" in grpcurl(sidecar.admin_address, "grpc.health.v1.Health/Check")
     question = json.dumps({"caller": {"team": "ml"}, "model": "small"})
     assert json.loads(grpcurl("-d", question, sidecar.address, "pdp.v1.DecisionService/Allows"))["allowed"]
+
+
+def test_a_call_under_way_when_the_sidecar_stops_is_answered(start, monkeypatch):
+    sidecar, entered = start(), Event()
+    admit, listener = sidecar.app.state.meter.admit, sidecar.app.decisions
+    stop, stopping = listener.stop, Event()
+
+    def slow_admit(*arguments):
+        entered.set()
+        stopping.wait(30)
+        return admit(*arguments)
+
+    monkeypatch.setattr(sidecar.app.state.meter, "admit", slow_admit)
+    monkeypatch.setattr(listener, "stop", lambda: (stop(), stopping.set())[0])
+    with ThreadPoolExecutor() as pool, Client(sidecar.address, timeout=30) as client:
+        call = pool.submit(client.admit, team="ml", model="small")
+        assert entered.wait(30)
+        sidecar.stop()
+        assert call.result()
+
+
+def test_http_connections_are_bounded(start, monkeypatch):
+    monkeypatch.setattr(http, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(http._Handler, "timeout", 60)
+    sidecar = start()
+    first, second, third = (socket.create_connection(host_and_port(sidecar.http_address), 30) for _ in range(3))
+    with first, second, third:
+        assert third.recv(1) == b""
+        second.sendall(b"HEAD /readyz HTTP/1.0\r\n\r\n")
+        assert second.makefile().readline() == "HTTP/1.0 200 OK\n"
