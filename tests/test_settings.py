@@ -70,6 +70,7 @@ def test_json_is_a_config_too(written):
         ("enforces: [rpm]\nteams:\n  a: {tpm: 5}", "pdp.yaml:3: teams.a declares tpm"),
         ("enforces: [rpm]\nteams:\n  a: {suspended: true}", "teams.a declares modelAccess"),
         ("enforces: [rpm]\nungoverned: deny", "ungoverned: deny declares modelAccess"),
+        ('stateDir: "C:\\0ld"', "stateDir has a character that is not printable"),
         ("ttl: 1\n---\nttl: 2", "only one document"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
 
@@ -15,7 +16,7 @@ from pdp.core.roles import Subject
 from pdp.core.rules import MAX_MILLI_USD, Dimension
 from pdp.core.serving import check_overrides
 from pdp.policy import gate
-from pdp.policy.fields import AsWhole, EmptyIfNull, Name, NotNull, Strict
+from pdp.policy.fields import AsWhole, EmptyIfNull, Name, NotNull, Printable, Strict
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import Document, documents, read_bytes
 from pdp.policy.validation import FieldPath, faults, located
@@ -25,7 +26,7 @@ OFF = "off"
 
 def _address(text: str) -> str:
     tcp = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9._-]+):([0-9]{1,5})", text)
-    if re.fullmatch(r"unix:[^\0]+", text) or (tcp and int(tcp[2]) < 65536):
+    if (re.fullmatch("unix:.+", text) and text.isprintable()) or (tcp and int(tcp[2]) < 65536):
         return text
     raise Invalid(f"must be HOST:PORT or unix:PATH, not {quoted(text)}")
 
@@ -66,7 +67,7 @@ def _distinct_names(mapping: Any) -> Any:
 
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 DistinctNames = BeforeValidator(_distinct_names)
-Text = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, Field(min_length=1), Printable]
 Positive = Annotated[int, AfterValidator(lambda value: check_limit(value)), AsWhole]
 MilliUsd = Annotated[int, AfterValidator(lambda value: check_limit(value, MAX_MILLI_USD)), AsWhole]
 Seconds = Annotated[float, Field(allow_inf_nan=False, le=86_400)]
@@ -192,7 +193,7 @@ class Config(Strict):
 
 def read_config(file: str, enforced: Set[Dimension] = frozenset(Dimension)) -> Config:
     problems: list[Problem] = []
-    document, *others = list(documents(file, read_bytes(file), problems)) or [Document({}, 0)]
+    document, *others = list(islice(documents(file, read_bytes(file), problems), 2)) or [Document({}, 0)]
     problems += [Problem(file, other.line, "a config file holds only one document") for other in others]
     try:
         config = Config.model_validate(document.value)
