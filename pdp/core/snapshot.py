@@ -75,6 +75,7 @@ class Snapshot:
     policy_count: int
     aliases: Mapping[str, str]
     access: Mapping[tuple[str, str], tuple[ModelRule, ...]]
+    config_teams: Mapping[str, Team]
     suspended: frozenset[str]
     limits: Mapping[str, Limits]
     caps: Caps
@@ -134,6 +135,7 @@ def build(deployment: Deployment, files: FileRules, stored: Stored) -> Snapshot:
         policy_count=files.policy_count,
         aliases=files.aliases,
         access=files.access,
+        config_teams=files.teams,
         suspended=frozenset(name for name, team in bases.items() if team.suspended),
         limits=limits,
         caps=caps,

@@ -359,15 +359,19 @@ class GetTeamRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    OR_CONFIG_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    or_config: _builtins.bool
+    """If the team has no record, return its entry in this server's config file, with version zero."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        or_config: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "or_config", b"or_config"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

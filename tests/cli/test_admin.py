@@ -110,6 +110,14 @@ def before_first(monkeypatch, method, interruption):
     monkeypatch.setattr(Admin, "call", interrupted)
 
 
+def test_the_first_set_keeps_the_config_entrys_other_fields(start):
+    sidecar = start(teams={"ml": {"rpm": 5, "budgetMilliUSD": 7, "suspended": True}})
+    assert sidecar.cli("teams", "set", "ml", "--rpm", "60").returncode == 0
+    limits = sidecar.client.team_limits(team="ml")
+    assert (limits.rpm.value, limits.hard_cap_micro_usd.value, limits.rpm.source) == (60, 7000, "database")
+    assert sidecar.client.allows(team="ml", model="small").reason == "team_suspended"
+
+
 def test_teams_set_keeps_a_concurrent_change_to_another_field(sidecar, cli, monkeypatch):
     other = pb.PutTeamRequest(team=pb.Team(name="ml", tpm=9))
     before_first(monkeypatch, "PutTeam", lambda: sidecar.admin.PutTeam(other))

@@ -77,7 +77,7 @@ def set_team(
     team = _modify(admin, name, changes)
     print_json(team) if admin.as_json else _print([team])
     if team.version == 1:
-        print("This new record replaces the team's config entry, if it has one, as a whole.", file=sys.stderr)
+        print("From now on this record replaces the team's config entry, if it has one.", file=sys.stderr)
 
 
 @app.command()
@@ -91,7 +91,8 @@ def _modify(admin: Admin, name: str, changes: dict[str, Any]) -> pb.Team:
     """Read, change and write by version, so that a concurrent change to another field survives."""
     for _ in range(_ATTEMPTS):
         try:
-            current = admin.call("GetTeam", pb.GetTeamRequest(name=name)).team
+            # A first record starts from the config entry, or setting a rate would lift that entry's hard cap.
+            current = admin.call("GetTeam", pb.GetTeamRequest(name=name, or_config=True)).team
         except NotFound:
             current = pb.Team(name=name)
         team = pb.Team(**{field.name: value for field, value in current.ListFields()} | changes)

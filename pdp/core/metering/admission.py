@@ -96,8 +96,8 @@ def unchecked(key: Key, limit: Limit) -> Admission:
     return Admission(False, Reason.DATABASE_UNAVAILABLE, 503, message, retry_after=1, denied_by=limit.source)
 
 
-def overloaded(what: str) -> Admission:
-    return Admission(False, Reason.OVERLOADED, 503, f"This sidecar is at its limit of {what}.", retry_after=1)
+def overloaded(why: str) -> Admission:
+    return Admission(False, Reason.OVERLOADED, 503, f"This sidecar {why}.", retry_after=1)
 
 
 def warning(key: Key, limit: Limit, total: int, warn_percent: int) -> str | None:

@@ -36,7 +36,6 @@ class Meter:
         self.tickets = Tickets(secret, ticket_capacity)
         # The last renewal failed or is overdue, so no request should wait for one.
         self.alone = False
-        self._ticket_capacity = ticket_capacity
         self._accounts: dict[Key, Account] = {}
         self._slices: dict[Key, Slice] = {}
         self._waiters: list[Waiter] = []
@@ -152,10 +151,12 @@ class Meter:
             return earlier
         if not screened.allowed:
             return screened
-        if self._closed or (request.wants_ticket and self.tickets.full):
-            return admission.overloaded(f"{0 if self._closed else self._ticket_capacity:,} open tickets")
+        if self._closed:
+            return admission.overloaded("is stopping")
+        if request.wants_ticket and self.tickets.full:
+            return admission.overloaded(f"is at its limit of {len(self.tickets):,} open tickets")
         if len(self._accounts) >= MAX_ACCOUNTS and not self._knows(request.caller.team, now):
-            return admission.overloaded(f"{MAX_ACCOUNTS // 2:,} active teams")
+            return admission.overloaded(f"is at its limit of {MAX_ACCOUNTS // 2:,} active teams")
         claims = self._claims(snapshot, request, now)
         short = False
         for key, gauge, limit, amount in claims:

@@ -1,6 +1,6 @@
 """Team records."""
 
-from pdp.core.errors import Invalid
+from pdp.core.errors import Invalid, NotFound
 from pdp.core.limits import Team
 from pdp.core.names import check_name
 from pdp.core.roles import Actor
@@ -21,9 +21,14 @@ class TeamCalls(Calls):
 
     def GetTeam(self, request: pb.GetTeamRequest, actor: Actor) -> pb.GetTeamResponse:
         name = check_name(request.name, "name")
-        return pb.GetTeamResponse(
-            team=_message(self._database.read(lambda connection: teams.get(connection, name)))
-        )
+        try:
+            team = self._database.read(lambda connection: teams.get(connection, name))
+        except NotFound:
+            entries = self._state.holder.snapshot.config_teams
+            if not (request.or_config and name in entries):
+                raise
+            team = entries[name]
+        return pb.GetTeamResponse(team=_message(team))
 
     def DeleteTeam(self, request: pb.DeleteTeamRequest, actor: Actor) -> pb.DeleteTeamResponse:
         name = check_name(request.name, "name")
