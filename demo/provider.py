@@ -1,7 +1,7 @@
 """A mock model provider on loopback, in OpenAI's and Anthropic's dialects: python -m demo.provider PORT
 
 A model whose name has "broken" fails. The prompt "wait" holds the answer, or the rest of a stream, until
-`release` is set, and the prompt "break" cuts a stream short.
+`release` is set, and the prompt "break" then cuts the stream short.
 """
 
 import json
@@ -27,6 +27,7 @@ class Provider(ThreadingHTTPServer):
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
+        # POSTs only: LiteLLM lists a provider's models whenever it likes.
         self.calls = []
         self.release = Event()
 
@@ -49,12 +50,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._record({})
         self._send(200, {"object": "list", "data": [{"id": "llama-3", "object": "model"}]})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self._record(body)
+        self.server.calls.append(Call(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
         model, prompt = body.get("model", ""), json.dumps(body.get("messages") or body.get("input"))
         whole, events = _DIALECTS.get(self.path.partition("?")[0].rpartition("/")[2], _chat)(model)
         with suppress(ConnectionError):
@@ -66,11 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._pause(prompt)
                 self._send(200, whole)
 
-    def _record(self, body):
-        self.server.calls.append(Call(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
-
     def _pause(self, prompt):
-        if '"wait"' in prompt:
+        if '"wait"' in prompt or '"break"' in prompt:
             self.server.release.wait(120)
 
     def _send(self, status, body):

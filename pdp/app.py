@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from grpc import method_handlers_generic_handler
-
 from pdp import __version__
 from pdp.core.errors import Invalid
 from pdp.core.rules import Dimension
@@ -145,8 +143,7 @@ class App:
             from pdp.gateways.envoy.check import SERVICE, Authorization
 
             handlers = Authorization(*parts, self._config.envoy, admissions).handlers()
-            listener.router._server.add_generic_rpc_handlers([method_handlers_generic_handler(SERVICE, handlers)])
-            listener.router.services.append(SERVICE)
+            listener.router.add_handlers(SERVICE, handlers)
         return listener
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:

@@ -62,7 +62,7 @@ def test_allowed_calls_arrive_with_the_providers_key_and_not_the_token(gateway):
     assert [model.id for model in chat.models.list()] == ["llama-3"]
     for path in (f"/model/{SMALL}/converse", "/v1beta/models/llama-3:generateContent"):
         assert send(gateway.url, gateway.key, path, {})[0] == 200
-    assert gateway.provider.models == ["llama-3", SMALL, "haiku", None, None, None]
+    assert gateway.provider.models == ["llama-3", SMALL, "haiku", None, None]
     for call in gateway.provider.calls:
         assert call.headers["authorization"] == f"Bearer {programs.PROVIDER_KEY}"
         assert call.headers["x-api-key"] == programs.PROVIDER_KEY

@@ -34,9 +34,15 @@ def check(body=b"", path="/v1/chat/completions", method="POST", headers=None, cl
     [
         (check({"model": "a", "metadata": {"model": "b"}, "fallbacks": []}), "a"),
         (check({"model": "a", "tools": [{"input_schema": {"properties": {"model": {}}}}]}), "a"),
-        (check(b'\xef\xbb\xbf{"model": "a"}\r\n', headers={"content-type": "Application/JSON; charset=UTF-8"}), "a"),
+        (
+            check(b'\xef\xbb\xbf{"model": "a"}\r\n', headers={"content-type": "Application/JSON; charset=UTF-8"}),
+            "a",
+        ),
         (check({"model": "a"}, "/v1/messages?beta=true&model=a"), "a"),
-        (check({}, "/model/arn%3Aaws%3Abedrock%3Aprofile%2Fa.b-v1%3A0/converse-stream"), "arn:aws:bedrock:profile/a.b-v1:0"),
+        (
+            check({}, "/model/arn%3Aaws%3Abedrock%3Aprofile%2Fa.b-v1%3A0/converse-stream"),
+            "arn:aws:bedrock:profile/a.b-v1:0",
+        ),
         (check({"model": "models/a"}, "/v1beta/models/a:streamGenerateContent?alt=sse"), "a"),
         (check({}, "/v1/projects/p/locations/l/publishers/anthropic/models/a@1:rawPredict"), "a@1"),
         (check({"model": "a"}, "/openai/deployments/a/chat/completions?api-version=1"), "a"),

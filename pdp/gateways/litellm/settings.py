@@ -1,0 +1,46 @@
+"""The callback's settings, from PDP_LITELLM_* variables."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, FilePath, ValidationError
+
+from pdp.client import DEFAULT_ADDRESS, AsyncClient, Tls
+
+_PREFIX = "PDP_LITELLM_"
+
+_Commas = BeforeValidator(lambda text: [part.strip() for part in text.split(",")])
+
+
+class Settings(BaseModel, extra="forbid", frozen=True):
+    address: str = DEFAULT_ADDRESS
+    timeout: float = Field(2, gt=0, le=600)
+    tls_ca: FilePath | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    # Of the authenticated key. The first that has a value is the team.
+    team_fields: Annotated[list[Literal["team_alias", "team_id", "org_id", "key_alias"]], _Commas] = [
+        "team_alias",
+        "team_id",
+    ]
+    require_team: bool = True
+    fail_open: bool = False
+    default_output_tokens: int = Field(4096, gt=0)
+    passes: Annotated[list[str], _Commas] = Field([], alias="pass")
+
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        given = {name: text.strip() for name, text in environ.items() if name.startswith(_PREFIX) and text.strip()}
+        try:
+            return cls.model_validate({name.removeprefix(_PREFIX).lower(): text for name, text in given.items()})
+        except ValidationError as error:
+            faults = [
+                f"{_PREFIX}{str(fault['loc'][0]).upper()}: "
+                + ("not a known variable" if fault["type"] == "extra_forbidden" else fault["msg"])
+                for fault in error.errors()
+            ]
+            raise SystemExit("pdp: " + "; ".join(faults)) from None
+
+    def client(self) -> AsyncClient:
+        files = self.tls_ca, self.tls_cert, self.tls_key
+        return AsyncClient(self.address, tls=Tls(*files) if any(files) else None, timeout=self.timeout)

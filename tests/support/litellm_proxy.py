@@ -1,0 +1,66 @@
+"""The real LiteLLM proxy, from an environment of its own, since it pins versions that the sidecar need not."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import yaml
+from filelock import FileLock
+
+from tests.support.programs import ROOT, TOOLS
+from tests.support.sidecars import clean_environ
+from tests.support.waiting import eventually, free_port
+
+VERSION = "1.108.22"
+EXAMPLE = ROOT / "deploy/litellm"
+_DOWNLOADS = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES"]
+OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS} | {"HF_HUB_OFFLINE": "1", "NO_PROXY": "*"}
+
+
+def python():
+    """It has the `litellm` extra. PYTHONPATH, not the install, decides which checkout's code runs."""
+    folder = TOOLS / f"litellm-{VERSION}"
+    requirements = (ROOT / "pyproject.toml").read_text().partition("\ndev = ")[0]
+    stamp = folder / f"installed-{hashlib.sha256(requirements.encode()).hexdigest()[:12]}"
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with FileLock(TOOLS / "litellm.lock"):
+        if not stamp.exists():
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            packages = [f"{ROOT}[litellm]", f"litellm=={VERSION}"]
+            subprocess.run([folder / "bin/pip", "install", "-q", "--no-compile", *packages], check=True)
+            stamp.touch()
+    return folder / "bin/python"
+
+
+def environ(**added):
+    return clean_environ(PYTHONPATH=str(ROOT), **OFFLINE, **added)
+
+
+def example_config(provider):
+    text = (EXAMPLE / "config.yaml").read_text()
+    return yaml.safe_load(text.replace("127.0.0.1:8000", f"127.0.0.1:{provider.server_port}"))
+
+
+@contextmanager
+def proxy(folder, config, keys, **env):
+    """Yields its URL."""
+    (folder / "example_keys.py").write_text((EXAMPLE / "example_keys.py").read_text())
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    port, log = free_port(), folder / "litellm.log"
+    command = [python().with_name("litellm"), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
+    env = environ(EXAMPLE_KEYS=json.dumps(keys), LITELLM_MASTER_KEY="sk-master-of-this-test-only", **env)
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
+
+    def serving():
+        assert process.poll() is None, log.read_text()
+        return "Uvicorn running" in log.read_text()
+
+    try:
+        eventually(serving, seconds=300)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
