@@ -18,6 +18,7 @@ from pdp.core.snapshot import Snapshot
 
 Item = TypeVar("Item")
 Pair = tuple[str, str]
+NamesKind = Literal["only", "all_except", "unnamed_and"]
 
 # Up to this many exceptions are easier to read than a description of the rest.
 _FEW = 8
@@ -27,7 +28,7 @@ _BITS_TO_BYTES = bytes.maketrans(b"01", b"\0\1")
 class Names(NamedTuple):
     """Teams or users. The unnamed have no modelAccess rule of their own, or suspension, on either side."""
 
-    kind: Literal["only", "all_except", "unnamed_and"]
+    kind: NamesKind
     names: list[str]
 
 
@@ -168,6 +169,9 @@ class _Callers:
         self._pairs = sorted(filter(all, subjects))
         self._team_index = {team: index for index, team in enumerate(self._teams)}
         self._user_index = {user: index for index, user in enumerate(self._users)}
+        # Many changes concern the same thousands of teams.
+        self._team_names = cache(lambda bits: _names(bits, self._teams))
+        self._user_names = cache(lambda bits: _names(bits, self._users))
         self._whole = old, new
         self._pairless = _without_pairs(old), _without_pairs(new)
         self._by_team = _Axis([(team, "") for team in self._teams], *self._pairless)
@@ -187,7 +191,10 @@ class _Callers:
         for teams, (team, _) in self._by_team.classes(model):
             in_team = [(users, (team, user)) for users, (_, user) in user_classes]
             for widens, users in _moved(in_team, model, *self._pairless).items():
-                teams_of[widens, users] |= teams
+                # Set apart, the unnamed get one line for all their models, not one for each set of companions.
+                for part in (1, users ^ 1) if _names_kind(users, self._users) == "unnamed_and" else (users,):
+                    if part:
+                        teams_of[widens, part] |= teams
         for (widens, users), teams in teams_of.items():
             if spared := implied.get(widens, 0) & ~actual.get(widens, 0):
                 spared = self._pairs_among(spared, teams, users)
@@ -200,7 +207,7 @@ class _Callers:
 
     def named(self, audience: _Audience, models: list[Models]) -> AccessChange:
         widens, teams, users, except_pairs, pairs = audience
-        names = _names(teams, self._teams), _names(users, self._users)
+        names = self._team_names(teams), self._user_names(users)
         return AccessChange(
             widens, models, *names, _members(except_pairs, self._pairs), _members(pairs, self._pairs)
         )
@@ -227,10 +234,12 @@ def _moved(classes: Iterable[tuple[int, Pair]], model: str, old: Snapshot, new: 
     return moved
 
 
-def _names(bits: int, names: Sequence[str]) -> Names:
+def _names_kind(bits: int, names: Sequence[str]) -> NamesKind:
     if not bits & 1:
-        return Names("only", _members(bits, names))
-    rest = bits ^ ((1 << len(names)) - 1)
-    if rest.bit_count() <= max(_FEW, bits.bit_count()):
-        return Names("all_except", _members(rest, names))
-    return Names("unnamed_and", _members(bits ^ 1, names))
+        return "only"
+    return "all_except" if len(names) - bits.bit_count() <= max(_FEW, bits.bit_count()) else "unnamed_and"
+
+
+def _names(bits: int, names: Sequence[str]) -> Names:
+    kind = _names_kind(bits, names)
+    return Names(kind, _members(bits ^ ((1 << len(names)) - 1) if kind == "all_except" else bits & ~1, names))

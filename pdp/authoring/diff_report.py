@@ -1,6 +1,7 @@
 """A diff as text, as Markdown and as data."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -61,7 +62,7 @@ class _Wording:
     def sections(self, diff: Diff) -> Iterator[tuple[str, list[str]]]:
         for title, widens in (("Widens", True), ("Narrows", False)):
             lines = [self._mark(change.message) for change in diff.settings if change.widens and widens]
-            lines += [self._access(change) for change in diff.access if change.widens == widens]
+            lines += self._accesses([change for change in diff.access if change.widens == widens])
             lines += [self._limit(change) for change in diff.limits if change.widens == widens]
             if lines:
                 yield f"{title} ({len(lines):,})", self._first(lines)
@@ -88,7 +89,7 @@ class _Wording:
             return self._some(noun, group.names)
         if group.kind == "all_except":
             return f"any {noun}" + (f" (except {self._list(group.names)})" if group.names else "")
-        return f"any {noun} without rules of its own" + (f" (and {self._list(group.names)})" if group.names else "")
+        return f"any {noun} without its own rules" + (f" (and {self._list(group.names)})" if group.names else "")
 
     def _pair(self, pair: Pair) -> str:
         return f"user {self._mark(pair[1])} in team {self._mark(pair[0])}"
@@ -113,6 +114,23 @@ class _Wording:
         return self._mark(models.pattern) + (
             f" (except {self._list(models.exceptions)})" if models.exceptions else ""
         )
+
+    def _accesses(self, changes: list[AccessChange]) -> Iterator[str]:
+        """An edit to a team reaches each user with their own rules differently. Many such lines become one."""
+        by_teams = defaultdict(list)
+        for change in changes:
+            if self._whole or change.pairs or change.users.kind != "only":
+                yield self._access(change)
+            else:
+                by_teams[change.teams.kind, tuple(change.teams.names)].append(change)
+        for group in by_teams.values():
+            if len(group) <= _NAMES_SHOWN:
+                yield from map(self._access, group)
+                continue
+            users = sorted({user for change in group for user in change.users.names})
+            models = self._list([models for change in group for models in change.models], self._models)
+            who = f"{self._some('user', users)} in {self._names('team', group[0].teams)}"
+            yield f"{who}: may each {'gain' if group[0].widens else 'lose'} some of {models}; --all shows which"
 
     def _access(self, change: AccessChange) -> str:
         joint = "; " if change.models[0].pattern == "*" else ", "

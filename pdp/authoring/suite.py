@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
 
+from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs
 from pdp.core.errors import Invalid
 from pdp.core.models import MAX_MODELS
@@ -42,6 +43,7 @@ Amount = Annotated[
     WithJsonSchema({"type": ["integer", "string"], "minimum": 1, "pattern": f"^([1-9][0-9_]*|{UNLIMITED})$"}),
 ]
 ModelNames = Annotated[list[Annotated[Name, AfterValidator(_one_model)]], Field(min_length=1), OneOrMany]
+Prose = Annotated[str, Field(min_length=1), AfterValidator(lambda text: printable(" ".join(text.split())))]
 ReasonName = Literal["policy_allows", "no_policy", "key_denies", "policy_denies", "team_suspended"]
 
 
@@ -65,7 +67,7 @@ class ExpectedLimits(Strict):
 
 
 class Case(Strict):
-    name: Name = Field(description="What the case shows.")
+    name: Prose = Field(description="What the case shows.")
     team: Name = Field("", description="The caller's team.")
     user: Name = Field("", description="The caller's user.")
     key_allow: Annotated[Annotated[list[ModelEntry], Field(max_length=MAX_MODELS)] | None, NotNull] = Field(

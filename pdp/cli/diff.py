@@ -1,6 +1,7 @@
 """pdp diff"""
 
 import os
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from pdp.cli.findings import FINDINGS, needing_valid_files, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json
+from pdp.core.errors import Invalid
 
 
 class Format(StrEnum):
@@ -43,6 +45,10 @@ def diff(
             # Deleting the last policy is the widest change of all, not an error.
             setups.append(load(inputs, environ, show, allow_empty=True))
         warn(setups[-1].warnings)
+    if not any(setup.policies for setup in setups):
+        if any(setup.warnings for setup in setups) or not any(setup.settings.config_file for setup in setups):
+            raise Invalid("neither side holds a policy, as with a wrong path")
+        print("pdp: neither side holds a policy, so only the configs are compared", file=sys.stderr)
     changes = compare(*setups)
     if as_json:
         print_json(diff_report.as_data(changes))

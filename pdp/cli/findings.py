@@ -16,7 +16,7 @@ _PROGRESS_STEP = 250
 
 PolicyPaths = Annotated[
     list[str] | None,
-    Argument(metavar="[PATH]...", help="Policy files or folders. Default: the config's.", show_default=False),
+    Argument(metavar="PATH", help="Policy files or folders. Default: the config's.", show_default=False),
 ]
 
 

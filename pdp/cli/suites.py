@@ -13,7 +13,7 @@ from pdp.core.rules import location
 
 
 def test(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Suites, and any policies: files or folders.")],
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Suites, and any policies: files or folders.")],
     config: ConfigFile = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     strict: Annotated[bool, Option("--strict", help="Fail if a rule is exercised by no case.")] = False,

@@ -119,6 +119,14 @@ def test_equal_changes_are_one_line_and_json_names_everyone(diff):
     assert [(each["limit"], each["new"]["value"], each["teams"]) for each in data["limits"]] == [("rpm", 2, teams)]
 
 
+def test_deleting_one_rule_stays_readable_among_many_users(diff):
+    users = [policy(f"u{number}", allow(f"m{number}"), user=f"u{number}") for number in range(10, 40)]
+    _, unnamed, named = diff([ML, *users], users).out.splitlines()
+    assert unnamed == "  any user without its own rules in team ml: gains any model other than small"
+    assert "u17 and 22 more in team ml: may each gain some of m10, m11" in named
+    assert "  user u39 in team ml: gains m39\n" in diff([ML, *users], users, "--all").out
+
+
 def test_markdown_keeps_names_as_text_and_fits_in_a_comment(diff):
     result = diff([policy("p", allow("a_b"), team="`@all <b>")], [], "--format", "markdown")
     assert "### Widens (1)\n\n- team `` `@all <b> ``: gains any model other than `a_b`" in result.out
@@ -150,3 +158,9 @@ def test_a_side_that_does_not_load_is_not_a_finding(diff, tmp_path):
     result = diff([ML], ml(allow()))
     assert result.code == 2 and "must not be empty" in result.err and not result.out
     assert pdp("diff", tmp_path / "missing", tmp_path / "old").code == 2
+
+
+def test_a_wrong_folder_does_not_pass_the_gate(diff, tmp_path):
+    diff([ML], [])
+    result = pdp("diff", tmp_path, tmp_path, "--fail-on-widen")
+    assert result.code == 2 and "one level deep" in result.err

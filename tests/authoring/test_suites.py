@@ -100,3 +100,8 @@ def test_running_nothing_is_never_a_pass():
     assert "holds no case" in pdp("test", "comments.yaml").err
     save("bare.yaml", {"cases": [{"name": "n", "team": "ml", "allows": "a"}]})
     assert "names no config or policies" in pdp("test", "bare.yaml").err
+
+
+def test_a_case_name_is_free_text_on_one_line():
+    result = run({"name": "pasted\xa0from\na chat\x1b", "allows": "small"}, flags=["--json"])
+    assert result.json["cases"][0]["name"] == "pasted from a chat\\x1b"
