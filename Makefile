@@ -3,7 +3,7 @@ BIN := .venv/bin
 STUB_OUT ?= .
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test demo bench drill lint stubs constraints
+.PHONY: run test demo bench drill lint stubs schemas constraints
 
 run: .venv/.runtime
 	exec $(BIN)/pdp serve --config pdp.yaml
@@ -27,6 +27,9 @@ lint: .venv/.dev
 stubs: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(STUB_OUT) --grpc_python_out=$(STUB_OUT) \
 	  --mypy_out=quiet:$(STUB_OUT) --mypy_grpc_out=quiet:$(STUB_OUT) proto/pdp/v1/*.proto
+
+schemas: .venv/.dev
+	for kind in policy config test; do $(BIN)/pdp schema $$kind > schemas/$$kind.schema.json; done
 
 constraints: .venv/.dev
 	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt

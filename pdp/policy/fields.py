@@ -46,6 +46,13 @@ def duration_seconds(value: Any) -> float:
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
 
 
+def _name(text: str) -> str:
+    # Pasted from a word processor, they would be part of the name, and the rule would match nobody.
+    if text.startswith(("\u201c", "\u2018", "\u201e")):
+        raise Invalid(f"is in curly quotes, which YAML does not take for quotes: {quoted(text)}")
+    return check_name(text)
+
+
 def _not_null(value: Any) -> Any:
     if value is None:
         raise Invalid("is empty")
@@ -69,6 +76,6 @@ AsWhole = BeforeValidator(whole_number)
 Printable = AfterValidator(_printable)
 Name = Annotated[
     str,
-    AfterValidator(lambda text: check_name(text)),
+    AfterValidator(_name),
     WithJsonSchema({"type": ["string", "number", "boolean"], "minLength": 1, "maxLength": 255}),
 ]

@@ -104,8 +104,11 @@ def _syntax_problem(file: str, data: bytes, error: yaml.MarkedYAMLError) -> Prob
     message = f"is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
-    if any(b"\t" in text for text in data.splitlines()[line - 1 : line]):
+    before, here = (b"".join(data.splitlines()[max(0, start) : line]) for start in (line - 2, line - 1))
+    if b"\t" in here:
         message += "; this line has a tab, and YAML indents with spaces"
+    elif "\N{NO-BREAK SPACE}".encode() in before:
+        message += "; this line or the one before has a no-break space, which YAML does not take for a space"
     return Problem(file, line, message)
 
 
