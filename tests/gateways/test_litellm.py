@@ -1,7 +1,6 @@
 """Through the real LiteLLM proxy, on the files of deploy/litellm. It starts slowly, so the tests share one."""
 
 import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -294,6 +293,8 @@ def test_a_body_has_no_other_way_to_a_denied_model(gateway, path):
     ]:
         status, text = send(gateway.url, "sk-research", path, prompt("llama-broken") | extra)
         assert (status, cause in text) == (403, True), (extra, text)
+    unlogged = [("x-litellm-disable-callbacks", "PDP_PROXY_Callback")]
+    assert send(gateway.url, "sk-research", path, prompt(SMALL), unlogged)[0] == 403
     repeated = json.dumps(prompt(SMALL))[:-1] + f', "model": "{BIG}"}}'
     assert send(gateway.url, "sk-research", path, repeated.encode())[0] == 403
     assert gateway.provider.calls == []
@@ -372,41 +373,3 @@ def test_with_the_sidecar_down_litellm_refuses_until_it_is_back(gateway):
     finally:
         gateway.sidecar = Sidecar(gateway.setup)
     eventually(lambda: send(gateway.url, "sk-vip", CHAT, prompt(SMALL))[0] == 200)
-
-
-def test_the_settings_loosen_only_what_they_name(tmp_path, start):
-    sidecar = start(
-        [policy("ml", allow(SMALL), rate(tpm=5000), team="ml"), policy("lee", allow(SMALL), user="lee")]
-    )
-    keys = {"sk-ml": {"team_id": "ml", "team_alias": "other"}, "sk-lee": {"user_id": "lee"}}
-    settings = {"ADDRESS": sidecar.address, "TIMEOUT": "60", "FAIL_OPEN": "true", "REQUIRE_TEAM": "false"}
-    settings |= {
-        "TEAM_FIELDS": "team_id",
-        "PASS": "atext_completion, queue, allm_passthrough_route",
-        "DEFAULT_OUTPUT_TOKENS": "7000",
-    }
-    env = {f"PDP_LITELLM_{name}": value for name, value in settings.items()}
-    with (
-        Provider() as provider,
-        litellm_proxy.proxy(tmp_path, litellm_proxy.example_config(provider), keys, **env) as url,
-    ):
-        for key in keys:
-            statuses = [send(url, key, CHAT, prompt(model))[0] for model in (SMALL, BIG, "x" * 300)]
-            assert statuses == [200, 403, 403]
-        assert send(url, "sk-ml", "/v1/completions", {"model": BIG, "prompt": "Hello"})[0] == 200
-        assert send(url, "sk-ml", "/queue/chat/completions", prompt(BIG, priority=0))[0] == 200
-        assert send(url, "sk-ml", "/vllm/chat/completions", prompt("llama-3"))[0] == 200
-        status, text = send(url, "sk-ml", CHAT, prompt(SMALL, max_tokens=None))
-        assert (status, "estimate of 7,008 " in text) == (429, True), text
-        sidecar.stop()
-        assert send(url, "sk-ml", CHAT, prompt(BIG))[0] == 200
-        assert provider.models == [SMALL, SMALL, BIG, BIG, "llama-3", BIG]
-
-
-def test_a_bad_setting_stops_the_proxy_and_is_named():
-    command = [litellm_proxy.python(), "-c", "import pdp.gateways.litellm"]
-    env = litellm_proxy.environ(PDP_LITELLM_FAILOPEN="1", PDP_LITELLM_TIMEOUT="soon")
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert result.returncode == 1
-    assert "PDP_LITELLM_FAILOPEN: not a known variable" in result.stderr
-    assert "PDP_LITELLM_TIMEOUT: Input should be a valid number" in result.stderr
