@@ -3,10 +3,12 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import closing
 from queue import SimpleQueue
 
 import grpc
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -37,7 +39,7 @@ def piped(tmp_path):
 def test_sigterm_turns_not_ready_keeps_answering_and_exits_with_streams_open(spawn):
     sidecar, questions = spawn(flags=["--drain-seconds", 4]), SimpleQueue()
     stream = sidecar.decisions.DecideStream(iter(questions.get, None))
-    watch = health_pb2_grpc.HealthStub(sidecar.channel).Watch(health_pb2.HealthCheckRequest())
+    watch = health_pb2_grpc.HealthStub(sidecar.channel).Watch(health_pb2.HealthCheckRequest(), timeout=60)
     assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
     silent = [socket.create_connection(host_and_port(at)) for at in (sidecar.address, sidecar.http_address)]
 
@@ -77,6 +79,15 @@ def test_a_frozen_database_does_not_keep_the_process_from_exiting(spawn, postgre
         sidecar.client.settle(ticket=usage.admission.ticket, micro_usd=5)
         sidecar.process.terminate()
         assert sidecar.process.wait(EXIT_SECONDS) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets kill choose a thread")
+def test_sigterm_is_heard_whichever_thread_the_kernel_gives_it_to(spawn):
+    sidecar = spawn()
+    assert sidecar.client.allows(team="ml", model="small")
+    threads = [thread.id for thread in psutil.Process(sidecar.process.pid).threads()]
+    os.kill(threads[1], signal.SIGTERM)
+    assert sidecar.process.wait(EXIT_SECONDS) == 0
 
 
 def test_sighup_reloads_and_does_not_end_the_process(spawn):
