@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import signal
-from queue import SimpleQueue
 from typing import Annotated
 
 from typer import Context, Option
@@ -54,9 +53,12 @@ def serve(
     envoy: Annotated[bool, Option("--envoy", help="Also answer Envoy's ext_authz checks.")] = False,
 ) -> None:
     """Run the sidecar. Flags win over PDP_* variables, then the config file."""
-    # A queue, because its put is safe in a signal handler. Until the sidecar serves there is nothing to flush.
-    signals: SimpleQueue[int] = SimpleQueue()
-    signal.signal(signal.SIGHUP, lambda number, _: signals.put(number))
+    # Through a pipe: Python runs handlers only in the main thread, which a signal does not always wake.
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    # Until the sidecar serves there is nothing to flush.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     # Imported here, so that the other commands start without the server and the database.
     from pdp.app import App
@@ -66,10 +68,10 @@ def serve(
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     app = App(load_settings(config, flags, os.environ), os.environ, envoy=envoy)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: signals.put(number))
+        signal.signal(number, lambda *_: None)
     app.start()
     gc.freeze()
-    while signals.get() == signal.SIGHUP:
+    while os.read(signals, 1)[0] == signal.SIGHUP:
         app.look_at_files()
     log.info("stopping")
     app.stop()
