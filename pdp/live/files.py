@@ -2,9 +2,10 @@
 
 import logging
 
-from pdp.core.snapshot import Deployment
+from pdp.core.snapshot import Deployment, FileRules
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
+from pdp.live.pauses import free_one_by_one, short_pauses
 from pdp.live.source import Source
 from pdp.policy.config import Config
 from pdp.policy.loader import Loader, PolicySet
@@ -24,22 +25,33 @@ class FileChannel:
         self._watcher = Watcher(loader, clock.monotonic)
         loaded = self._watcher.boot()
         self._boot_config = loaded.config
-        self.holder = Holder(deployment, loaded.index())
+        rules = loaded.index()
+        self.holder = Holder(deployment, rules)
+        self._parts = _parts_of(loaded, rules)
         self.source.succeeded(clock.time(), self._warnings(loaded))
 
     def step(self) -> float:
         try:
-            if loaded := self._watcher.poll():
-                self.holder.set_files(loaded.index())
-                self.source.succeeded(self._clock.time(), self._warnings(loaded))
-                snapshot = self.holder.snapshot
-                log.info("policies reloaded", extra={"policies": snapshot.policy_count, "snapshot": snapshot.id})
+            if self._watcher.settled():
+                with short_pauses():
+                    self._reload()
         except (Refused, OSError) as error:
             self.source.failed(str(error))
         except Exception as error:
             self.source.failed(f"the reload failed unexpectedly: {type(error).__name__}")
             raise
         return self._watcher.wait_seconds
+
+    def _reload(self) -> None:
+        if loaded := self._watcher.load():
+            rules = loaded.index()
+            self.holder.set_files(rules)
+            self.source.succeeded(self._clock.time(), self._warnings(loaded))
+            log.info(
+                "policies reloaded", extra={"policies": rules.policy_count, "snapshot": self.holder.snapshot.id}
+            )
+            retired, self._parts = self._parts, _parts_of(loaded, rules)
+            free_one_by_one(retired)
 
     def _warnings(self, loaded: PolicySet) -> tuple[str, ...]:
         warnings = [str(warning) for warning in loaded.warnings]
@@ -49,3 +61,7 @@ class FileChannel:
             if name not in _RELOADED_SETTINGS and getattr(loaded.config, name) != getattr(self._boot_config, name):
                 warnings.append(f"{field.alias} has changed in the config file, but takes effect only on a restart")
         return tuple(warnings)
+
+
+def _parts_of(loaded: PolicySet, rules: FileRules) -> list[object]:
+    return [*loaded.policies, *rules.access.values(), *rules.limits.values()]

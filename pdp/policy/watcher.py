@@ -31,24 +31,16 @@ class Watcher:
     def boot(self) -> PolicySet:
         """The first load. Raises Refused."""
         self._seen = self._loader.scan()
-        while (loaded := self._load(serving=False)) is None:
+        while (loaded := self.load(serving=False)) is None:
             pass
         return loaded
 
-    def poll(self) -> PolicySet | None:
-        """The new set, if the files have changed and settled. Raises Refused for a bad one."""
-        if self._moved() or self._load_at is None or self._monotonic() < self._load_at:
-            return None
-        return self._load(serving=True)
+    def settled(self) -> bool:
+        """Look at the files, and say whether it is time to load them."""
+        return not self._moved() and self._load_at is not None and self._monotonic() >= self._load_at
 
-    def _moved(self) -> bool:
-        found = self._loader.scan()
-        if found == self._seen:
-            return False
-        self._seen, self._load_at = found, self._monotonic() + STILL_SECONDS
-        return True
-
-    def _load(self, serving: bool) -> PolicySet | None:
+    def load(self, serving: bool = True) -> PolicySet | None:
+        """The new set, or None if the files changed while they were read. Raises Refused for a bad one."""
         self._load_at = self._monotonic() + _RETRY_SECONDS
         try:
             loaded = self._loader.load(self._seen, serving=serving)
@@ -61,3 +53,10 @@ class Watcher:
         self._load_at = None
         self._loader.mark_in_force()
         return loaded
+
+    def _moved(self) -> bool:
+        found = self._loader.scan()
+        if found == self._seen:
+            return False
+        self._seen, self._load_at = found, self._monotonic() + STILL_SECONDS
+        return True

@@ -1,0 +1,38 @@
+"""Keeping a reload from holding the GIL for long. Unchecked, 10,000 policies stall every call for 100 ms."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_SWITCH_SECONDS = 0.0002
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Hand the GIL over sooner, and keep what the block builds out of full collections.
+
+    Frozen objects are still freed by their reference counts, and policies have no cycles. Collecting first keeps
+    old cycles, such as those of failed calls, from being frozen with them.
+    """
+
+    def freeze_survivors(phase: str, info: dict[str, int]) -> None:
+        if phase == "stop" and info["generation"] > 0:
+            gc.freeze()
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.collect()
+    gc.callbacks.append(freeze_survivors)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(freeze_survivors)
+        sys.setswitchinterval(usual)
+
+
+def free_one_by_one(last_references: list[Any]) -> None:
+    """Dropping a whole snapshot is one step for the interpreter, in which no other thread runs."""
+    while last_references:
+        last_references.pop()
