@@ -10,11 +10,11 @@ from pdp.core.metering.tickets import MAX_OPEN_TICKETS
 from pdp.v1.meter_pb2 import AdmitResponse
 from tests.support.postgres import Postgres
 
-_CALLS = 1000
+_CALLS = 500
 
 
 def measure(lab):
-    rounds = lab.effort(21, 5)
+    rounds = lab.effort(61, 9)
     # h2load cannot settle, so every ticket stays open.
     require((rounds + 2) * _CALLS < MAX_OPEN_TICKETS, "these rounds would fill the table of open tickets")
     with Postgres() as postgres, Sidecar(lab, database=postgres.create_database().url()) as sidecar:

@@ -30,8 +30,8 @@ def measure(lab):
             contenders = {name: lambda number, name=name: timer(calls[name](number), count) for name in names}
             return alternate(contenders, repeats, warm_up=True)
 
-        times = rounds(h2load.latencies, 1000, calls, lab.effort(21, 5))
-        rates = rounds(h2load.calls_per_second, 2000, [FLOOR, "Allows", CERBOS, OPA_1, OPA_2], lab.effort(9, 3))
+        times = rounds(h2load.latencies, 500, calls, lab.effort(61, 9))
+        rates = rounds(h2load.calls_per_second, 2000, [FLOOR, "Allows", CERBOS, OPA_1, OPA_2], lab.effort(15, 3))
 
     for method in ("Allows", "TeamLimits", "UsageCap"):
         yield compare(f"{method} p50", "µs", p50(times[method]), FLOOR, p50(times[FLOOR]), ("≤", 1.15))

@@ -1,7 +1,7 @@
 """UsageCap: may work start, or go on, given a provider's readings of its subscription windows?"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from pdp.core.errors import Invalid
 from pdp.core.serving import Serving
 
 CAP_FIELDS = ("five_hour_pct", "week_pct")
+# In binary, 0.29 * 100 is just under 29.
+_ROUNDING = 1e-9
 
 
 class CapMode(IntEnum):
@@ -20,8 +22,7 @@ class CapMode(IntEnum):
     HARD = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Cap:
+class Cap(NamedTuple):
     percent: float
     mode: CapMode
 
@@ -47,8 +48,7 @@ class CapOverrides:
                 raise Invalid(f"{field} must be a whole number from 0 to 100")
 
 
-@dataclass(frozen=True, slots=True)
-class Caps:
+class Caps(NamedTuple):
     five_hour: Cap = Cap(0.0, CapMode.SOFT)
     week: Cap = Cap(0.0, CapMode.HARD)
     source: str = "env"
@@ -61,8 +61,8 @@ class Caps:
         """Modes stay as they are, so no write can arm what the environment disarmed."""
         five_hour, week = overrides.five_hour_pct, overrides.week_pct
         return Caps(
-            self.five_hour if five_hour is None else replace(self.five_hour, percent=float(five_hour)),
-            self.week if week is None else replace(self.week, percent=float(week)),
+            self.five_hour if five_hour is None else Cap(float(five_hour), self.five_hour.mode),
+            self.week if week is None else Cap(float(week), self.week.mode),
             ("db", "db+env", "env")[(five_hour, week).count(None)],
         )
 
@@ -88,11 +88,6 @@ class Reading(NamedTuple):
     def precedence(self) -> tuple[float, bool, float, float]:
         """The newest wins; on equal times, the more restrictive."""
         return self.observed_at, self.rejected, self.utilization or 0, self.resets_at or 0
-
-    @property
-    def percent(self) -> float:
-        # Rounded, because 0.29 * 100 is just under 29 in binary.
-        return round((self.utilization or 0) * 100, 9)
 
     def fresh_until(self, serving: Serving) -> float:
         if self.resets_at is None:
@@ -122,9 +117,9 @@ def decide(caps: Caps, serving: Serving, readings: Iterable[Reading], now: float
         (reading, cap)
         for reading in readings
         if (cap := caps.over(reading.window))
+        and (reading.rejected or (reading.utilization or 0) * 100 + _ROUNDING >= cap.percent)
         and cap.armed
         and reading.fresh_until(serving) > now
-        and (reading.rejected or reading.percent >= cap.percent)
     ]
     if not blocking:
         return NOT_BLOCKED
@@ -133,6 +128,6 @@ def decide(caps: Caps, serving: Serving, readings: Iterable[Reading], now: float
     if last.rejected:
         cause = f"The provider refused a call because the {last.window} window is exhausted"
     else:
-        cause = f"The {last.window} window is {last.percent:g}% used and the cap is {last_cap.percent:g}%"
+        cause = f"The {last.window} window is {(last.utilization or 0) * 100:g}% used and the cap is {last_cap.percent:g}%"
     message = f"{cause}; retry at {datetime.fromtimestamp(retry_at, UTC):%Y-%m-%d %H:%M:%S} UTC."
     return CapVerdict(True, any(cap.mode is CapMode.HARD for _, cap in blocking), last.window, retry_at, message)

@@ -1,8 +1,9 @@
 """Threads of their own for calls that may wait, so that they never hold up a decision."""
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from threading import BoundedSemaphore, local
+from threading import local
 from time import monotonic
 from typing import Any
 
@@ -21,12 +22,14 @@ class Lane(ThreadPoolExecutor):
     def __init__(self, name: str, threads: int, backlog: int = 0) -> None:
         super().__init__(threads, thread_name_prefix=name)
         self._full = f"the limit of {threads + backlog} concurrent {name} is reached"
-        self._places = BoundedSemaphore(threads + backlog)
+        # Tokens in a deque: a semaphore is written in Python, and costs as much as a decision.
+        self._places = deque([None] * (threads + backlog))
         self._spare = ThreadPoolExecutor(2, thread_name_prefix=f"{name} refusals")
         self._thread = local()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if self._places.acquire(blocking=False):
+        if self._places:  # Only grpcio's one serving thread takes from it.
+            self._places.pop()
             return super().submit(self._run, monotonic(), fn, args)
         return self._spare.submit(self._refuse, fn, args)
 
@@ -44,7 +47,7 @@ class Lane(ThreadPoolExecutor):
         try:
             call(*args)
         finally:
-            self._places.release()
+            self._places.append(None)
 
     def _refuse(self, call: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._thread.refusal = Exhausted(self._full)

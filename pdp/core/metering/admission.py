@@ -38,6 +38,9 @@ class Request(NamedTuple):
     # False for a gateway that never sees the response, and so could not settle.
     wants_ticket: bool = True
 
+    def amount(self, dimension: Dimension) -> int:
+        return self.micro_usd if dimension == "budget" else 1 if dimension == "rpm" else self.tokens
+
 
 class Admission(NamedTuple):
     allowed: bool

@@ -1,5 +1,6 @@
 """One sidecar's meter. The caller supplies the lock, the time and the database."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -18,8 +19,8 @@ RETRY_SECONDS = 1.0
 
 BUDGET, QUOTA, RPM, TPM = Dimension.BUDGET, Dimension.TOKENS_PER_DAY, Dimension.RPM, Dimension.TPM
 
-# What a request takes from one gauge, and the limit on that gauge.
-_Claim = tuple[Key, Account | Slice, Limit | None, int]
+# A gauge that a request takes from, and the limit on it.
+_Claim = tuple[Key, Account | Slice, Limit | None]
 
 
 @dataclass(eq=False)
@@ -38,6 +39,9 @@ class Meter:
         self.alone = False
         self._accounts: dict[Key, Account] = {}
         self._slices: dict[Key, Slice] = {}
+        # Finding a team's gauges is a third of Admit's work, so they are kept for one snapshot and day.
+        self._claims_of: dict[tuple[str, bool], Sequence[_Claim]] = {}
+        self._claims_under = "", ""
         self._waiters: list[Waiter] = []
         self._asking: set[Key] = set()
         # The next periodic renewal for each interval in use. Teams that share an interval renew together.
@@ -109,9 +113,9 @@ class Meter:
         self._start_rounds(moment)
         waiting: dict[Key, list[int]] = {}
         for waiter in self._waiters:
-            for key, _, limit, amount in self._claims(snapshot, waiter.request, now):
+            for key, _, limit in self._claims(snapshot, waiter.request, now):
                 if limit:
-                    waiting.setdefault(key, []).append(amount or 1)
+                    waiting.setdefault(key, []).append(waiter.request.amount(key.dimension) or 1)
         asked, self._asking = self._asking, set()
         keys = {key for key in (*asked, *waiting) if key in self._accounts or key in self._slices}
         if not keys:
@@ -134,10 +138,12 @@ class Meter:
             self._accounts[key].granted(lease_request, grants.leases[key], self._sent_at)
             if self._accounts[key].is_finished(lease_request, now.monotonic):
                 del self._accounts[key]
+                self._claims_of.clear()
         for key, slice_request in renewal.slices.items():
             self._slices[key].granted(slice_request, grants.slices[key], self._sent_at, now.monotonic)
             if self._slices[key].is_finished(now.monotonic):
                 del self._slices[key]
+                self._claims_of.clear()
         self._decide_waiters(snapshot, now)
 
     def failed(self, renewal: Renewal, snapshot: Snapshot, now: Now) -> None:
@@ -159,8 +165,8 @@ class Meter:
             return admission.overloaded(f"is at its limit of {MAX_ACCOUNTS // 2:,} active teams")
         claims = self._claims(snapshot, request, now)
         short = False
-        for key, gauge, limit, amount in claims:
-            gauge.active_at = now.monotonic
+        for key, gauge, limit in claims:
+            gauge.active_at, amount = now.monotonic, request.amount(key.dimension)
             # A request with no estimate still needs something left.
             if limit is None or (fit := gauge.fit(limit, amount or 1, now.monotonic, self.alone)) is Fit.FITS:
                 continue
@@ -177,11 +183,11 @@ class Meter:
         return None if short else self._take(snapshot, request, screened, claims, now)
 
     def _take(
-        self, snapshot: Snapshot, request: Request, screened: Admission, claims: list[_Claim], now: Now
+        self, snapshot: Snapshot, request: Request, screened: Admission, claims: Sequence[_Claim], now: Now
     ) -> Admission:
         warnings: tuple[str, ...] = ()
-        for key, gauge, limit, amount in claims:
-            gauge.take(amount)
+        for key, gauge, limit in claims:
+            gauge.take(request.amount(key.dimension))
             if limit is None:
                 continue
             if gauge.running_low:
@@ -210,20 +216,22 @@ class Meter:
             )
         return Admission(True, screened.reason, 0, "", None, warnings, ticket_id)
 
-    def _claims(self, snapshot: Snapshot, request: Request, now: Now) -> list[_Claim]:
+    def _claims(self, snapshot: Snapshot, request: Request, now: Now) -> Sequence[_Claim]:
         """In the order in which limits are checked. Spend and tokens are counted even with no limit."""
-        team = request.caller.team
+        team, (month, day) = request.caller.team, periods(now.wall)
+        if self._claims_under != (snapshot.id, day):
+            self._claims_of, self._claims_under = {}, (snapshot.id, day)
+        if known := self._claims_of.get((team, request.wants_ticket)):
+            return known
         claims: list[_Claim] = []
         if team and request.wants_ticket:
-            month, day = periods(now.wall)
-            for key, amount in (
-                (Key(team, BUDGET, month), request.micro_usd),
-                (Key(team, QUOTA, day), request.tokens),
-            ):
-                claims.append((key, self._account(key, now), _limit_of(snapshot, key), amount))
-        for key, amount in (Key(team, RPM), 1), (Key(team, TPM), request.tokens):
+            for key in Key(team, BUDGET, month), Key(team, QUOTA, day):
+                claims.append((key, self._account(key, now), _limit_of(snapshot, key)))
+        for key in Key(team, RPM), Key(team, TPM):
             if limit := _limit_of(snapshot, key):
-                claims.append((key, self._slice(key, now), limit, amount))
+                claims.append((key, self._slice(key, now), limit))
+        if claims:
+            self._claims_of[team, request.wants_ticket] = claims
         return claims
 
     def _decide_waiters(self, snapshot: Snapshot, now: Now) -> None:
