@@ -24,6 +24,8 @@ from pdp.core.rules import Dimension
 from pdp.store.tables import database_now, rate_buckets, upsert, usage_leases, usage_totals
 
 _TEAMS_A_QUERY = 10_000
+# Building them anew was a quarter of a renewal's work, which competes with decisions for the GIL.
+_statements: dict[tuple[str, Table, bool], Any] = {}
 
 
 def renew(connection: Connection, boot_id: str, renewal: Renewal) -> Grants:
@@ -103,5 +105,7 @@ def _write(connection: Connection, table: Table, rows: list[dict[str, Any]], kee
     """With RETURNING, SQLAlchemy sends a thousand rows in one statement."""
     if not rows:
         return []
-    returned = table.c if keep else [table.c.team]
-    return list(connection.execute(upsert(connection, table, keep=keep).returning(*returned), rows))
+    key = connection.dialect.name, table, keep
+    if key not in _statements:
+        _statements[key] = upsert(connection, table, keep=keep).returning(*(table.c if keep else [table.c.team]))
+    return list(connection.execute(_statements[key], rows))

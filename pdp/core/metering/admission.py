@@ -54,6 +54,9 @@ class Admission(NamedTuple):
     denied_by: str = ""
 
 
+_BY_POLICY, _BY_DEFAULT = Admission(True, Reason.POLICY_ALLOWS), Admission(True, Reason.NO_POLICY)
+
+
 def check_amount(value: int, field: str) -> int:
     if not 0 <= value <= MAX_AMOUNT:
         raise Invalid(f"{field} must be from 0 to {MAX_AMOUNT}, not {value}")
@@ -74,7 +77,7 @@ def screen(snapshot: Snapshot, request: Request, readings: Iterable[caps.Reading
     if not snapshot.database_read and (Dimension.BUDGET in enforces or Dimension.TOKENS_PER_DAY in enforces):
         message = "The database has not been read since start, and it may hold a limit for this team."
         return Admission(False, Reason.DATABASE_UNAVAILABLE, 503, message, retry_after=5)
-    return Admission(True, verdict.reason if verdict.allowed else Reason.NO_POLICY)
+    return _BY_POLICY if verdict.reason is Reason.POLICY_ALLOWS else _BY_DEFAULT
 
 
 def exceeded(key: Key, limit: Limit, needed: int, wall: float, refill_seconds: float) -> Admission:

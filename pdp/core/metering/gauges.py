@@ -96,7 +96,7 @@ class Account:
         committed = request.used + request.reserved
         if request.cap:
             spare = grant.ceiling - committed - sum(request.waiting)
-            self.ask_below = min(spare, request.spare) / 2 if spare > 1 else -inf
+            self.ask_below = min(spare, request.spare) / 3 if spare > 1 else -inf
         elif request.spare:
             # A limit that only warns needs no lease, but is reported each time a grant's worth is used.
             grant, self.ask_below = grant._replace(ceiling=committed + request.spare), 0
