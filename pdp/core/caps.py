@@ -128,6 +128,7 @@ def decide(caps: Caps, serving: Serving, readings: Iterable[Reading], now: float
     if last.rejected:
         cause = f"The provider refused a call because the {last.window} window is exhausted"
     else:
-        cause = f"The {last.window} window is {(last.utilization or 0) * 100:g}% used and the cap is {last_cap.percent:g}%"
+        used = (last.utilization or 0) * 100
+        cause = f"The {last.window} window is {used:g}% used and the cap is {last_cap.percent:g}%"
     message = f"{cause}; retry at {datetime.fromtimestamp(retry_at, UTC):%Y-%m-%d %H:%M:%S} UTC."
     return CapVerdict(True, any(cap.mode is CapMode.HARD for _, cap in blocking), last.window, retry_at, message)
