@@ -4,12 +4,19 @@ import gc
 import logging
 import os
 import signal
-from typing import Annotated
+import subprocess
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
 from pdp.cli.output import ConfigFile
+from pdp.core.errors import PdpError
 from pdp.settings import load_settings
+
+if TYPE_CHECKING:
+    from pdp.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +73,9 @@ def serve(
 
     logs.configure()
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
-    app = App(load_settings(config, flags, os.environ), os.environ, envoy=envoy)
+    settings = load_settings(config, flags, os.environ)
+    app = App(settings, os.environ, envoy=envoy)
+    _migrate_in_child(app.state.database, settings.config.database_url)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     app.start()
@@ -77,3 +86,11 @@ def serve(
     app.stop()
     # Python would wait for threads that a hung database still holds.
     os._exit(0)
+
+
+def _migrate_in_child(database: "Database", url: str) -> None:
+    """Once imported, Alembic would hold 8 MB for good. The resolver meets any failure again, and reports it."""
+    with suppress(PdpError, OSError, subprocess.TimeoutExpired):
+        if database.is_old_sqlite():
+            command = [sys.executable, "-P", "-m", "pdp", "db", "migrate"]
+            subprocess.run(command, env={**os.environ, "PDP_DATABASE": url}, capture_output=True, timeout=10)

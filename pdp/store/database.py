@@ -48,7 +48,7 @@ class Database:
     def verify(self) -> None:
         """Check the contract, migrating SQLite first. Until this passes, no row is read or written."""
         try:
-            if self.kind == "sqlite" and self._unusable and self._is_behind():
+            if self._unusable and self.is_old_sqlite():
                 self.unverified("migrate", migrate.to_version)
             findings = self.unverified("inspect", lambda connection: contract.check(connection, self._admin))
             waived = [found.text for found in findings if found.is_excess and self._allow_privileged_role]
@@ -58,6 +58,12 @@ class Database:
             self._unusable = "the database breaks its contract; see Status"
             raise
         self._unusable, self.waived = None, tuple(waived)
+
+    def is_old_sqlite(self) -> bool:
+        """Asked before migrating, so that most starts need no write lock."""
+        if self.kind != "sqlite":
+            return False
+        return history.version(self.unverified("inspect", history.applied)) < len(MIGRATIONS)
 
     def read(self, work: Callable[[Connection], Result]) -> Result:
         return self._verified("read", work)
@@ -82,10 +88,6 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
-
-    def _is_behind(self) -> bool:
-        """Asked first, so that starting needs no write lock."""
-        return history.version(self.unverified("inspect", history.applied)) < len(MIGRATIONS)
 
     def _verified(self, mode: Mode, work: Callable[[Connection], Result]) -> Result:
         if self._unusable:

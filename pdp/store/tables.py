@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from importlib import import_module
 from typing import Any
 
 from sqlalchemy import (
@@ -23,7 +24,6 @@ from sqlalchemy import (
     func,
     select,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
 from pdp.core.errors import Unavailable
 
@@ -104,7 +104,7 @@ def upsert(connection: Connection, table: Table, *, keep: bool = False, where: A
 
     `where` is given the proposed row, and says whether it may replace the stored one.
     """
-    statement = (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)
+    statement = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
     source = table.c if keep else statement.excluded
     return statement.on_conflict_do_update(
         index_elements=list(table.primary_key),

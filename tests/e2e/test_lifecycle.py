@@ -154,3 +154,13 @@ def test_a_reader_that_has_gone_does_not_end_the_process(piped):
     assert piped.client.allows(team="ml", model="small")
     eventually(lambda: "pdp_decision_log_dropped_total 1.0" in piped.http("/metrics")[1])
     assert piped.stop() == 0
+
+
+def test_a_first_boot_on_sqlite_holds_neither_alembic_nor_postgresql_in_memory(spawn):
+    sidecar = spawn(env={"PYTHONPROFILEIMPORTTIME": "1"})
+
+    imported = {line.rpartition("|")[2].strip() for line in sidecar.log_file.read_text().splitlines()}
+
+    assert sidecar.healthz()["database"]["error"] == ""
+    assert "sqlalchemy" in imported
+    assert not imported & {"alembic", "psycopg", "sqlalchemy.dialects.postgresql", "rich"}
