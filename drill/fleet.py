@@ -1,5 +1,6 @@
 """The sidecars, their database and their files."""
 
+import re
 import signal
 from contextlib import contextmanager
 from threading import Lock
@@ -97,9 +98,9 @@ class Fleet:
 
     def tracebacks(self):
         for log in sorted(self._folder.glob("sidecar*/log-*")):
-            for line in log.read_text().splitlines():
-                if "Traceback" in line:
-                    yield f"{log.parent.name} logged a traceback: {line[-600:]}"
+            # One that is not in a JSON line, such as a child's, runs on to the next.
+            for traceback in re.findall(r"Traceback.*(?:\n[^{\n].*)*", log.read_text()):
+                yield f"{log.parent.name} logged a traceback: {traceback[-600:]}"
 
 
 def _entry(record):
