@@ -145,6 +145,10 @@ class Meter:
                 del self._slices[key]
                 self._claims_of.clear()
         self._decide_waiters(snapshot, now)
+        # What was drawn for a request that another limit then refused goes back to the fleet.
+        for key, slice_request in renewal.slices.items():
+            if slice_request.waiting and key in self._slices and self._slices[key].running_low:
+                self._asking.add(key)
 
     def failed(self, renewal: Renewal, snapshot: Snapshot, now: Now) -> None:
         self._asking.update(renewal.leases, renewal.slices)
@@ -164,16 +168,16 @@ class Meter:
         if len(self._accounts) >= MAX_ACCOUNTS and not self._knows(request.caller.team, now):
             return admission.overloaded(f"is at its limit of {MAX_ACCOUNTS // 2:,} active teams")
         claims = self._claims(snapshot, request, now)
-        short = False
+        short: Account | Slice | None = None
         for key, gauge, limit in claims:
             gauge.active_at, amount = now.monotonic, request.amount(key.dimension)
             # A request with no estimate still needs something left.
             if limit is None or (fit := gauge.fit(limit, amount or 1, now.monotonic, self.alone)) is Fit.FITS:
                 continue
             if fit is Fit.NEEDS_TOP_UP:
-                short = True
-            elif short:
-                break  # The earlier limit is the one to report, should it refuse too.
+                short = short or gauge
+            elif isinstance(short, Account):
+                break  # The budget or quota is the one to report, should it refuse too.
             elif fit is Fit.UNKNOWN:
                 self._asking.add(key)
                 return admission.unchecked(key, limit)

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from tests.support.fleet import Fleet
-from tests.support.policies import policy, rate
+from tests.support.policies import budget, policy, rate
 from tests.support.snapshots import snapshot_of
 
 
@@ -69,3 +69,18 @@ def test_in_an_outage_any_closed_rate_refuses(clock):
     fleet = fleet_under(clock, rate(rpm=6), rate("FailClosed", rpm=600))
     fleet.database_up = False
     assert fleet.nodes[0].admit().http_status == 503
+
+
+def test_what_was_drawn_for_a_refused_request_goes_back_to_the_fleet(clock):
+    fleet = fleet_under(clock, budget(1, hard=True), rate(rpm=1, tpm=100_000), size=2)
+    first, second = fleet.nodes
+    assert first.admit(tokens=90_000, micro_usd=1001).http_status == 402
+    first.renew()
+    assert second.admit(tokens=100_000).allowed
+
+
+def test_requests_that_tpm_refuses_draw_no_rpm(clock):
+    fleet = fleet_under(clock, rate(rpm=5, tpm=1000))
+    assert fleet.nodes[0].admit(tokens=1000, wants_ticket=False).allowed
+    assert [fleet.nodes[0].admit(tokens=500, wants_ticket=False).retry_after for _ in range(9)] == [30] * 9
+    assert fleet.ledger.renewals == 1
