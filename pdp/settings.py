@@ -45,6 +45,8 @@ class Settings:
 
 def load_settings(config_file: str | None, flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
     """`flags` is keyed like the variables, as in `admin_listen` and `tls_cert`; None means not given."""
+    if config_file == "":  # As from an unset shell variable. Taken for no config, it would allow everything.
+        raise Invalid("--config must not be empty")
     config = _anchored(read_config(config_file), Path(config_file).parent) if config_file else Config()
     for name, path, is_list in _options():
         variable = f"PDP_{name.upper()}"

@@ -48,6 +48,11 @@ def test_the_schema_types_each_scalar(written):
     assert config.teams["no"].rpm == 1000
 
 
+def test_an_empty_config_path_is_not_taken_for_none():
+    with pytest.raises(Invalid, match="--config must not be empty"):
+        load_settings("", {}, {})
+
+
 def test_json_is_a_config_too(written):
     assert (
         load_settings(written('{"ttl": 5, "teams": {"a": {"suspended": true}}}', "c.json"), {}, {}).config.ttl == 5

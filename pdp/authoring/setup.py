@@ -57,6 +57,8 @@ def kind_of(path: str) -> Literal["policy", "config", "suite"] | None:
 
 def config_at(path: str) -> str | None:
     """The config file that a path is, or that it holds under the usual name."""
+    if not path:  # As from an unset shell variable. Path would read it as the working folder.
+        raise Invalid("a path must not be empty")
     file = str(Path(path, CONFIG_NAME)) if Path(path).is_dir() else path
     return file if kind_of(file) == "config" else None
 
@@ -64,7 +66,7 @@ def config_at(path: str) -> str | None:
 def inputs_of(paths: Sequence[str], config_file: str | None) -> Inputs:
     """Paths hold policies, except that one of them may stand for the config."""
     configs = {path: config for path in paths if (config := config_at(path))}
-    named = [*configs.values(), *filter(None, [config_file])]
+    named = [*configs.values(), *([] if config_file is None else [config_file])]
     if len({Path(file).resolve() for file in named}) > 1:
         raise Invalid(f"there can be only one config file, not {' and '.join(named)}")
     policies = [path for path in paths if path not in configs]

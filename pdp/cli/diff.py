@@ -39,7 +39,7 @@ def diff(
     # The variable would replace the policies of both sides, and so hide every change.
     environ = {name: value for name, value in os.environ.items() if name != "PDP_POLICIES"}
     setups = []
-    for side, path, fallback in (("old", old, old_config or config), ("new", new, config)):
+    for side, path, fallback in (("old", old, config if old_config is None else old_config), ("new", new, config)):
         inputs = inputs_of([path], None if config_at(path) else fallback)
         with needing_valid_files(as_json, inputs.config_file), progress(f"Reading {side} policies") as show:
             # Deleting the last policy is the widest change of all, not an error.

@@ -160,6 +160,14 @@ def test_a_side_that_does_not_load_is_not_a_finding(diff, tmp_path):
     assert pdp("diff", tmp_path / "missing", tmp_path / "old").code == 2
 
 
+def test_an_unset_shell_variable_does_not_pass_the_gate(diff, tmp_path, monkeypatch):
+    diff([ML], [ML])
+    monkeypatch.chdir(tmp_path / "new")
+    for arguments in (["", "."], ["../old/policies", "policies", "--old-config", ""]):
+        result = pdp("diff", *arguments, "--fail-on-widen")
+        assert result.code == 2 and "must not be empty" in result.err
+
+
 def test_a_wrong_folder_does_not_pass_the_gate(diff, tmp_path):
     diff([ML], [])
     result = pdp("diff", tmp_path, tmp_path, "--fail-on-widen")
