@@ -45,7 +45,8 @@ class Team:
 def check_limit(value: int, most: int = INT64_MAX, field: str = "") -> int:
     if value == 0:
         raise Invalid(f"{field} is 0, which could mean none or stop: leave it out, or suspend the team".lstrip())
-    if not 0 < value <= most:
+    # SQLite lets an integer column hold a fraction.
+    if type(value) is not int or not 0 < value <= most:
         raise Invalid(f"{field} must be from 1 to {most}".lstrip())
     return value
 

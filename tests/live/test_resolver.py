@@ -58,6 +58,7 @@ def test_no_write_arms_what_the_kill_switch_disarmed(start):
         ("UPDATE platform_settings SET document = '{'", "corrupt row in platform_settings"),
         ("""UPDATE platform_settings SET document = '{"week_pct": 101}'""", "corrupt row in platform_settings"),
         ("INSERT INTO teams VALUES ('t', 'many', 1, 1, 1, 1, 1, 0, 1)", "corrupt row in teams"),
+        ("INSERT INTO teams VALUES ('t', 1.5, 1, 1, 1, 1, 1, 0, 1)", "corrupt row in teams"),
         ("DROP TABLE teams", "no such table"),
     ],
 )
