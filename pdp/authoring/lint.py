@@ -38,7 +38,14 @@ class _Finding(NamedTuple):
 def warnings(setup: Setup) -> list[Problem]:
     found = [*setup.warnings]
     findings: dict[str, list[_Finding]] = defaultdict(list)
-    for check in (_unknown_models, _case_clashes, _idle_access_rules, _idle_limits, _loosened_limits):
+    for check in (
+        _unknown_models,
+        _case_clashes,
+        _starred_names,
+        _idle_access_rules,
+        _idle_limits,
+        _loosened_limits,
+    ):
         for item in check(setup):
             found.append(item) if isinstance(item, Problem) else findings[item.policy].append(item)
     # Loading keeps neither the lines of fields nor a rate of 0, so the files concerned are read again.
@@ -136,6 +143,19 @@ def _case_clashes(setup: Setup) -> Iterator[_Finding | Problem]:
     for entry, place in () if config.models else _entries(setup):
         if message := clash("model", entry):
             yield place._replace(message=f"names {message}")
+
+
+def _starred_names(setup: Setup) -> Iterator[_Finding | Problem]:
+    hint = "in which * is not a wildcard: only models have patterns"
+    config_file = setup.settings.config_file or ""
+    if starred := [team for team in setup.files.teams if "*" in team]:
+        document = read_documents(config_file)[0]
+        for team in starred:
+            yield Problem(config_file, document.line_of(("teams", team)), f"teams has {quoted(team)}, {hint}")
+    for policy in setup.policies:
+        for kind, name in (("team", policy.team), ("user", policy.user)):
+            if "*" in name:
+                yield _Finding(policy.name, "", ("spec", "subject", kind), f"names {kind} {quoted(name)}, {hint}")
 
 
 def _idle_access_rules(setup: Setup) -> Iterator[_Finding]:

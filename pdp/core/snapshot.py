@@ -142,12 +142,12 @@ def build(deployment: Deployment, files: FileRules, stored: Stored) -> Snapshot:
         serving=serving,
         serving_revision=stored.serving_revision,
         database_read=stored.read,
-        warnings=tuple(_warnings(deployment, stored, bases, limits, caps)),
+        warnings=tuple(_warnings(deployment, files, stored, limits, caps)),
     )
 
 
 def _warnings(
-    deployment: Deployment, stored: Stored, bases: Mapping[str, Team], limits: Mapping[str, Limits], caps: Caps
+    deployment: Deployment, files: FileRules, stored: Stored, limits: Mapping[str, Limits], caps: Caps
 ) -> Iterator[str]:
     enforced = deployment.enforced_anywhere
     if deployment.enforced_elsewhere:
@@ -157,6 +157,8 @@ def _warnings(
     for name, team in stored.teams.items():
         if unenforced := [dimension for dimension in team.declares() if dimension not in enforced]:
             yield f"the database record of team {name!r} declares {', '.join(unenforced)}, which nothing enforces"
-    for name, team in bases.items():
+        if name in files.teams and files.teams[name].suspended and not team.suspended:
+            yield f"team {name!r} is not suspended: its database record replaces the config entry that suspends it"
+    for name, team in {**files.teams, **stored.teams}.items():
         if lost_hard_cap(team, limits[name]):
             yield f"team {name!r} has no hard cap: a policy's soft budget replaces its blocking base budget"

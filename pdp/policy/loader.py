@@ -73,9 +73,11 @@ class Loader:
             else:
                 warnings.append(Problem(file, 0, "holds no policy"))
         problems += _repeated_names(policies)
-        if self._paths and not (policies or problems or self._allow_empty):
+        if not self._allow_empty:
             message = "no policy is here, as with a wrong mount; if that is meant, pass --allow-empty"
-            problems += [Problem(path, 0, message) for path in self._paths]
+            warnings += [Problem(folder, 0, message) for folder in found.empty_folders]
+            if not (policies or problems):
+                problems += [Problem(path, 0, message) for path in self._paths]
         if problems:
             raise Refused(problems)
         return PolicySet(policies, self._config[1], warnings)

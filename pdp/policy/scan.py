@@ -27,6 +27,7 @@ class Scan:
     files: dict[str, Identity] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    empty_folders: list[str] = field(default_factory=list)
 
 
 def scan(paths: Sequence[str], config_file: str | None = None) -> Scan:
@@ -75,6 +76,8 @@ def _list(folder: str, found: Scan) -> list[str]:
                 found.warnings.append(Problem(entry.path, 0, message))
         elif entry.name.lower().endswith(_EXTENSIONS):
             files.append(entry.path)
+    if not (files or _holds_policies(folder)):
+        found.empty_folders.append(folder)
     return files
 
 

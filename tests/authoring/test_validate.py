@@ -37,6 +37,7 @@ WARNINGS = {
     "model 'GPT', which differs": ([ml(allow("gpt", "GPT"))], {}, "- GPT"),
     "teams has team 'ML', which differs": ([ml(allow("a"))], {"teams": {"ml": {}, "ML": {"rpm": 1}}}, "ML:"),
     "models has model 'A'": ([ml(allow("a"))], {"models": {"a": {}, "b": {"aliases": ["A"]}}}, "aliases:"),
+    "user '*', in which * is not a wildcard": ([ml(allow("a"), user="*")], {}, "user: '*'"),
     "no model together with 'p/r0' (policies/p.yaml:9)": ([ml(allow("a*"), allow("b"))], {}, "modelAccess:"),
     "'q': rule 'r0' allows no model": ([ml(allow("a")), ml(allow("b"), name="q", user="u")], {}, "modelAccess:"),
     "'q': rule 'r0' can never bind": (
@@ -80,6 +81,12 @@ def test_each_warning_points_at_its_line_and_fails_only_strict(words):
 )
 def test_sound_layering_draws_no_warning(policies, config):
     assert validate(policies, config, "--strict").out.endswith("no errors, 0 warnings.\n")
+
+
+def test_a_starred_team_in_the_config_is_not_a_default():
+    (warning,) = validate([ml(allow("a"))], {"teams": {"*": {"rpm": 1}}}, "--json").json["warnings"]
+    assert warning["message"].startswith("teams has '*', in which * is not a wildcard")
+    assert Path(warning["file"]).read_text().splitlines()[warning["line"] - 1] == "  '*':"
 
 
 def test_every_error_is_shown_with_its_line_even_when_the_config_is_bad():

@@ -76,6 +76,14 @@ def test_no_policy_at_all_needs_allow_empty(tmp_path):
         load(tmp_path / "typo", allow_empty=True)
 
 
+def test_one_empty_folder_among_several_is_a_warning(tmp_path):
+    paths = save(tmp_path / "full/a.yaml", named("a")).parent, tmp_path / "unmounted"
+    paths[1].mkdir()
+    [warning] = load(*paths)[1].warnings
+    assert str(warning).startswith(f"{paths[1]}: no policy is here")
+    assert load(*paths, allow_empty=True)[1].warnings == []
+
+
 def test_a_child_process_gives_the_same_policies_and_errors(tmp_path):
     documents = [named(f"p{number}") for number in range(250)]
     save(tmp_path / "a.yaml", *documents)

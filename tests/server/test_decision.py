@@ -103,6 +103,7 @@ def test_status(start, clock):
         ({"enforces": ["budget"]}, "record of team 'ops' declares tpm, which nothing enforces"),
         ({"enforces": ["budget"]}, "nothing enforces usageCap"),
         ({"teams": {"ml": {"budgetMilliUSD": 5}}}, "team 'ml' has no hard cap"),
+        ({"teams": {"ops": {"suspended": True}}}, "team 'ops' is not suspended"),
     ],
 )
 def test_status_warns_of_what_is_held_but_not_enforced_here(start, config, words):
