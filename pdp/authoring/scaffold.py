@@ -18,6 +18,9 @@ def write_starter(folder: Path) -> list[Path]:
     if taken:
         raise Invalid(f"nothing was written, because these exist: {', '.join(map(str, taken))}")
     for file, data in contents.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+        except OSError as error:
+            raise Invalid(f"{file} cannot be written: {error.strerror}") from None
     return list(contents)

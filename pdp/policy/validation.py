@@ -24,6 +24,7 @@ _WORDING = {
     "float_type": "must be a number",
     "float_parsing": "must be a number",
     "too_short": "must not be empty",
+    "string_too_short": "must not be empty",
     "too_long": "has {actual_length} entries; the limit is {max_length:,}",
     "greater_than": "must be above {gt}",
     "greater_than_equal": "must be at least {ge}",
@@ -40,7 +41,10 @@ def faults(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[Fie
         yield [], f"has {error.error_count():,} faults, too many to list"
         return
     for detail in error.errors(include_url=False):
-        yield [step for step in detail["loc"] if step != "[key]"], _wording(model, detail)
+        path, message = [step for step in detail["loc"] if step != "[key]"], _wording(model, detail)
+        if any(isinstance(text, str) and "\N{NO-BREAK SPACE}" in text for text in (*path[-1:], detail["input"])):
+            message += "; it has a no-break space, which YAML does not take for a space"
+        yield path, message
 
 
 def located(file: str, document: Document, path: FieldPath, message: str, context: str = "") -> Problem:

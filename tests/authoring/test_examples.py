@@ -75,13 +75,33 @@ def test_a_schema_judges_as_the_loader_does(kind, document, valid):
     assert Draft7Validator(pdp("schema", kind).json).is_valid(document) == valid
 
 
+@pytest.mark.parametrize("name", ["pdp.yaml", "policies/example.yaml", "policy-tests/example.yaml"])
+@pytest.mark.parametrize(
+    ("old", "new", "encoding", "words"),
+    [
+        ("\n", "\r\n", "utf-8-sig", "3 passed"),
+        ("\n", "\r", "utf-16", "3 passed"),
+        ("\n", "\n  ", "utf-8", "3 passed"),
+        ("# ", "# é", "cp1252", "save it as UTF-8"),
+        ("  ", "\t", "utf-8", "has a tab"),
+        ("  ", "\xa0\xa0", "utf-8", "no-break space"),
+        (": ", ":\xa0", "utf-8", "no-break space"),
+    ],
+)
+def test_each_format_reads_the_same_however_saved_or_names_the_cause(tmp_path, name, old, new, encoding, words):
+    pdp("init", tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_text().replace(old, new).encode(encoding))
+    result = pdp("test", tmp_path / "policy-tests")
+    assert words in result.out + result.err
+
+
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "policies").mkdir()
     (mine := tmp_path / "policies/example.yaml").write_text("mine")
     result = pdp("init", tmp_path)
     assert result.code == 2 and str(mine) in result.err
     assert [file.read_text() for file in tmp_path.rglob("*.*")] == ["mine"]
-    assert pdp("init", mine).code == 2
+    assert pdp("init", mine).code == pdp("init", mine / "under").code == 2
     written = pdp("init", tmp_path / "a/b", "--json").json["files"]
     assert sorted(written) == sorted(map(str, (tmp_path / "a").rglob("*.*")))
 
