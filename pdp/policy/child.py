@@ -38,8 +38,12 @@ def parse_all_in_child(files: Iterable[tuple[str, bytes]], enforced: Set[Dimensi
 
 
 def _main() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly if the server has gone.
-    results = parse_all(*pickle.load(sys.stdin.buffer))
+    # End quietly if the server has gone, before it has sent the files or after.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        results = parse_all(*pickle.load(sys.stdin.buffer))
+    except (EOFError, pickle.UnpicklingError):
+        sys.exit(1)
     while piece := list(islice(results, _PIECE)):
         pickle.dump(piece, sys.stdout.buffer)
     pickle.dump([], sys.stdout.buffer)

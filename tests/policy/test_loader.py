@@ -1,4 +1,7 @@
 import os
+import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -82,6 +85,13 @@ def test_one_empty_folder_among_several_is_a_warning(tmp_path):
     [warning] = load(*paths)[1].warnings
     assert str(warning).startswith(f"{paths[1]}: no policy is here")
     assert load(*paths, allow_empty=True)[1].warnings == []
+
+
+@pytest.mark.parametrize("sent", [0, 20])
+def test_a_child_whose_server_is_killed_while_sending_ends_quietly(sent):
+    message = pickle.dumps(([("policies.yaml", b"#" * 100)], frozenset()))[:sent]
+    child = subprocess.run([sys.executable, "-m", "pdp.policy.child"], input=message, capture_output=True)
+    assert (child.returncode, child.stdout, child.stderr) == (1, b"", b"")
 
 
 def test_a_child_process_gives_the_same_policies_and_errors(tmp_path):
