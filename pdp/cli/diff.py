@@ -3,13 +3,16 @@
 import os
 import sys
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from pdp.cli.findings import FINDINGS, needing_valid_files, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json
 from pdp.core.errors import Invalid
+
+if TYPE_CHECKING:
+    from pdp.authoring.setup import Setup
 
 
 class Format(StrEnum):
@@ -49,6 +52,8 @@ def diff(
         if any(setup.warnings for setup in setups) or not any(setup.settings.config_file for setup in setups):
             raise Invalid("neither side holds a policy, as with a wrong path")
         print("pdp: neither side holds a policy, so only the configs are compared", file=sys.stderr)
+    elif _policy_paths(setups[0]) == _policy_paths(setups[1]):
+        print("pdp: both sides name the same policy paths, so only the configs are compared", file=sys.stderr)
     changes = compare(*setups)
     if as_json:
         print_json(diff_report.as_data(changes))
@@ -56,3 +61,7 @@ def diff(
         print((diff_report.as_markdown if form is Format.MARKDOWN else diff_report.as_text)(changes, whole))
     if fail_on_widen and changes.widens:
         raise Exit(FINDINGS)
+
+
+def _policy_paths(setup: "Setup") -> set[str]:
+    return set(map(os.path.realpath, setup.settings.config.policies))

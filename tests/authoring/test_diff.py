@@ -144,6 +144,13 @@ def test_policy_paths_take_their_configs_from_flags(diff, tmp_path):
     assert pdp("diff", old / "pdp.yaml", new / "pdp.yaml", "--fail-on-widen").code == 1
 
 
+def test_configs_that_name_one_policy_folder_are_pointed_out(diff, tmp_path):
+    assert "same policy paths" not in diff([ML], []).err
+    for side in ("old", "new"):
+        (tmp_path / side / "pdp.yaml").write_text(f"policies: [{tmp_path}/old/policies]")
+    assert "same policy paths" in pdp("diff", tmp_path / "old", tmp_path / "new", "--fail-on-widen").err
+
+
 def test_the_environment_cannot_hide_a_change(diff, tmp_path):
     env = {"PDP_POLICIES": str(tmp_path / "new/policies"), "PDP_CONFIG": str(tmp_path / "new/pdp.yaml")}
     assert diff([ML], [], "--fail-on-widen", env=env).code == 1
