@@ -15,7 +15,11 @@ _CONNECT_SECONDS = 3
 
 # Serialization failure, deadlock, lock timeout, and two writers inserting one key.
 _CONFLICT_STATES = {"40001", "40P01", "55P03", "23505"}
+# The first sign that a failure's text holds decides.
 _CONNECTION_FAULTS = {
+    "root certificate file": "there is no CA to check its certificate with; give the URL's sslrootcert a file",
+    "does not support ssl": "the server does not offer TLS, which the URL's sslmode requires",
+    "bad value": "the URL has an option that is not valid",
     "authentication failed": "the password was refused",
     "no password supplied": "a password is needed",
     "pg_hba.conf": "the server does not accept this client",

@@ -1,6 +1,8 @@
 """PostgreSQL stopped, frozen, and refusing to let a sidecar in."""
 
 import json
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,7 +11,8 @@ import pytest
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import apply, authorize, bind, callers, overrides, pdp, token_of
-from tests.support.postgres import PASSWORD
+from tests.support.certificates import Authority
+from tests.support.postgres import PASSWORD, Postgres
 from tests.support.sidecars import status
 from tests.support.waiting import eventually
 
@@ -107,9 +110,30 @@ def test_a_url_that_does_not_work_is_explained_without_its_password(postgres):
         (url + "?sslmode=never-shown", "not valid"),
         (url + "?never-shown=1", "not valid"),
         (url + "?port=never-shown", "not valid"),
+        (url + "?connect_timeout=never-shown", "not valid"),
+        (url + "?sslmode=require", "does not offer TLS"),
         (url.replace(PASSWORD, "a@never-shown"), "%40"),
         (url.replace("postgresql", "mysql"), "must be a URL like"),
         (f"host=127.0.0.1 password={PASSWORD}", "must be a URL like"),
     ]:
         result = pdp("db", "check", "--database", bad)
         assert result.returncode and words in result.stderr and "never-shown" not in result.stdout + result.stderr
+
+
+def test_tls_to_postgres_works_and_a_missing_or_wrong_ca_is_explained(tmp_path):
+    def check(ca):
+        return pdp("db", "check", "--database", f"{url}?sslmode=verify-full&sslrootcert={ca}")
+
+    authority = Authority(tmp_path)
+    with Postgres() as server:
+        url = server.create_database().url()
+        [(data,)] = server.sql("SHOW data_directory")
+        for file in authority.issue("server").values():
+            shutil.chown(copy := shutil.copy(file, data), os.stat(data).st_uid)
+            os.chmod(copy, 0o600)
+        server.sql("ALTER SYSTEM SET ssl = on")
+        server.stop()
+        server.start()
+        assert check(authority.ca).stdout == "The database keeps the contract.\n"
+        assert "sslrootcert" in check(tmp_path / "absent.crt").stderr
+        assert "certificate was not accepted" in check(Authority(tmp_path, "other").ca).stderr
