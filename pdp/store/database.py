@@ -24,6 +24,8 @@ _TIMEOUTS = (
     "SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '1s';"
     " SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
+# psycopg reads times only in the ISO style.
+_SESSION = f"SET LOCAL search_path = {SCHEMA}; SET LOCAL DateStyle = ISO"
 _POSTGRES_BEGIN: dict[Mode, str] = {
     "read": f"REPEATABLE READ, READ ONLY; {_TIMEOUTS}",
     "inspect": f"READ COMMITTED, READ ONLY; {_TIMEOUTS}",
@@ -97,4 +99,4 @@ class Database:
     def _begin(self, mode: Mode) -> str:
         if self.kind == "sqlite":
             return "BEGIN" if mode in ("read", "inspect") else "BEGIN IMMEDIATE"
-        return f"SET TRANSACTION ISOLATION LEVEL {_POSTGRES_BEGIN[mode]}; SET LOCAL search_path = {SCHEMA}"
+        return f"SET TRANSACTION ISOLATION LEVEL {_POSTGRES_BEGIN[mode]}; {_SESSION}"

@@ -48,12 +48,15 @@ def _enter_postgres(connection: Connection) -> None:
         raise ContractBroken(too_old)
     connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     owned = connection.scalar(
-        text(f"SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = '{SCHEMA}'")
+        text(f"SELECT pg_has_role(nspowner, 'SET') FROM pg_namespace WHERE nspname = '{SCHEMA}'")
     )
     if owned is None and connection.scalar(text("SELECT has_database_privilege(current_database(), 'CREATE')")):
         connection.execute(text(f"CREATE SCHEMA {SCHEMA}"))
     elif not owned:
         raise Invalid(f"migrations must run as the role that owns the database, or its schema {SCHEMA}")
+    # Tables that a superuser or a member made in its own name would be closed to the owner's next run.
+    become_owner = "SELECT set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace"
+    connection.execute(text(f"{become_owner} WHERE nspname = '{SCHEMA}'"))
 
 
 def _move(connection: Connection, before: int, after: int, known: Sequence[Migration]) -> None:

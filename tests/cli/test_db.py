@@ -76,6 +76,13 @@ def test_migrating_again_puts_privileges_right(postgres):
     assert findings(postgres.url()) == findings(postgres.url("pdp_sidecar")) == []
 
 
+def test_what_a_superuser_migrates_still_belongs_to_the_owner(postgres):
+    postgres.migrate(1)
+    db("migrate", postgres.url("postgres"), *ROLES)
+    assert postgres.sql("SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'pdp'") == [("pdp_owner",)]
+    assert "already at" in db("migrate", postgres.url("pdp_owner"), *ROLES)
+
+
 @pytest.mark.parametrize("odd", ["100%", "%s %(a)s %%", 'a"; DROP TABLE audit; --', "O'Neil@x/y:z?#\\é"])
 def test_role_names_and_passwords_may_hold_any_character(start, postgres, odd):
     postgres.server.sql(SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(Identifier(odd), Literal(odd)))
@@ -91,3 +98,11 @@ def test_a_database_that_initdb_made_with_no_encoding_works(start, postgres):
     postgres.name = "ascii"
     db("migrate", postgres.url("pdp_owner"), *ROLES)
     assert bind(start(database=postgres.url()).admin, "user:zoë", "viewer").subject.id == "zoë"
+
+
+def test_a_database_with_its_own_date_style_and_time_zone_works(start, postgres):
+    for setting in ("DateStyle = 'SQL, DMY'", "TimeZone = 'Asia/Kolkata'"):
+        postgres.sql(f"ALTER DATABASE {postgres.name} SET {setting}")
+    created = bind(start(database=postgres.url()).admin, "user:kim", "viewer").created_at
+    [(stored,)] = postgres.sql("SELECT extract(epoch FROM created_at) * 1000000 FROM role_bindings")
+    assert created.ToMicroseconds() == stored
