@@ -88,7 +88,8 @@ class LiveMeter:
     def close(self) -> None:
         with self._lock:
             self._meter.close(self._holder.snapshot, self._now())
-        self.renew()
+        while self.renew():  # A failure ends it, since the retry is not yet due.
+            pass
 
     def _step(self) -> float:
         if self.renew():

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from pdp.core.metering import meter
 from pdp.v1 import admin_pb2
 from pdp.v1 import meter_pb2 as pb
 from tests.support.policies import budget, policy, rate
@@ -76,6 +77,16 @@ def test_a_restart_keeps_the_spend_and_forgets_the_tickets(start, database_url):
     assert [spend(after, amount).http_status for amount in (1001, 1000)] == [402, 0]
     with status("NOT_FOUND"):
         after.meter.Settle(pb.SettleRequest(ticket=ticket))
+
+
+def test_a_stop_reports_more_teams_than_one_renewal_holds(start, database_url, clock, monkeypatch):
+    monkeypatch.setattr(meter, "MAX_RENEWAL_KEYS", 2)
+    before, teams = start(database=database_url, clock=clock), ["a", "b", "c"]
+    for team in teams:
+        spend(before, 5, team)
+    before.stop()
+    client = start(database=database_url, clock=clock).client
+    assert [client.team_usage(team=team).month_micro_usd for team in teams] == [5, 5, 5]
 
 
 def test_an_adjustment_binds_at_once_and_is_safe_to_repeat(start, database_url):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import inf
 
 from pdp.core.access import Reason
@@ -15,6 +16,8 @@ from pdp.core.rules import DEFAULT_RENEW_SECONDS, Dimension
 from pdp.core.snapshot import Snapshot
 
 MAX_ACCOUNTS = 200_000
+# A waiting request gives up after a second, so a renewal of many teams goes in parts that take far less.
+MAX_RENEWAL_KEYS = 1000
 RETRY_SECONDS = 1.0
 
 BUDGET, QUOTA, RPM, TPM = Dimension.BUDGET, Dimension.TOKENS_PER_DAY, Dimension.RPM, Dimension.TPM
@@ -43,7 +46,8 @@ class Meter:
         self._claims_of: dict[tuple[str, bool], Sequence[_Claim]] = {}
         self._claims_under = "", ""
         self._waiters: list[Waiter] = []
-        self._asking: set[Key] = set()
+        # A queue without repeats.
+        self._asking: dict[Key, None] = {}
         # The next periodic renewal for each interval in use. Teams that share an interval renew together.
         self._rounds: dict[float, float] = {}
         self._sequence = 0
@@ -92,17 +96,17 @@ class Meter:
         key = Key(team, BUDGET, periods(now.wall)[0])
         if key in self._accounts:
             self._accounts[key].valid_until = -inf
-            self._asking.add(key)
+            self._asking[key] = None
 
     def close(self, snapshot: Snapshot, now: Now) -> None:
-        """Charge open tickets at their estimates, and make the next renewal return every lease."""
+        """Charge open tickets at their estimates, and make the next renewals return every lease."""
         self._closed, self.alone, self._retry_at = True, False, -inf
         self._decide_waiters(snapshot, now)
         self._lapse(inf, now)
         gauges: dict[Key, Account | Slice] = {**self._accounts, **self._slices}
         for key, gauge in gauges.items():
             gauge.active_at = -inf
-            self._asking.add(key)
+            self._asking[key] = None
 
     def renewal(self, snapshot: Snapshot, now: Now) -> Renewal | None:
         """What to send now, if anything. Follow it with `renewed` or `failed` before asking again."""
@@ -116,14 +120,14 @@ class Meter:
             for key, _, limit in self._claims(snapshot, waiter.request, now):
                 if limit:
                     waiting.setdefault(key, []).append(waiter.request.amount(key.dimension) or 1)
-        asked, self._asking = self._asking, set()
-        keys = {key for key in (*asked, *waiting) if key in self._accounts or key in self._slices}
+        keys = {*waiting, *islice(self._asking, MAX_RENEWAL_KEYS)}
         if not keys:
             self._decide_waiters(snapshot, now)  # Their limits have been removed.
             return None
         self._sequence, self._sent_at = self._sequence + 1, moment
         leases, slices = {}, {}
         for key in sorted(keys):
+            self._asking.pop(key, None)
             situation = _limit_of(snapshot, key), waiting.get(key, ()), moment, self.alone
             if key in self._accounts:
                 leases[key] = self._accounts[key].request(*situation)
@@ -137,21 +141,19 @@ class Meter:
         for key, lease_request in renewal.leases.items():
             self._accounts[key].granted(lease_request, grants.leases[key], self._sent_at)
             if self._accounts[key].is_finished(lease_request, now.monotonic):
-                del self._accounts[key]
-                self._claims_of.clear()
+                self._forget(key)
         for key, slice_request in renewal.slices.items():
             self._slices[key].granted(slice_request, grants.slices[key], self._sent_at, now.monotonic)
             if self._slices[key].is_finished(now.monotonic):
-                del self._slices[key]
-                self._claims_of.clear()
+                self._forget(key)
         self._decide_waiters(snapshot, now)
         # What was drawn for a request that another limit then refused goes back to the fleet.
         for key, slice_request in renewal.slices.items():
             if slice_request.waiting and key in self._slices and self._slices[key].running_low:
-                self._asking.add(key)
+                self._asking[key] = None
 
     def failed(self, renewal: Renewal, snapshot: Snapshot, now: Now) -> None:
-        self._asking.update(renewal.leases, renewal.slices)
+        self._asking |= dict.fromkeys([*renewal.leases, *renewal.slices])
         self._retry_at = now.monotonic + RETRY_SECONDS
         self.give_up(snapshot, now)
 
@@ -179,7 +181,7 @@ class Meter:
             elif isinstance(short, Account):
                 break  # The budget or quota is the one to report, should it refuse too.
             elif fit is Fit.UNKNOWN:
-                self._asking.add(key)
+                self._asking[key] = None
                 return admission.unchecked(key, limit)
             else:
                 refill = gauge.seconds_until(limit, amount or 1, now.monotonic) if isinstance(gauge, Slice) else 0
@@ -195,7 +197,7 @@ class Meter:
             if limit is None:
                 continue
             if gauge.running_low:
-                self._asking.add(key)
+                self._asking[key] = None
             if isinstance(gauge, Account):
                 smallest = snapshot.limits[key.team].budget if key.dimension is BUDGET else None
                 percent = snapshot.serving.budget_warn_percent
@@ -259,13 +261,13 @@ class Meter:
                 account.reserved -= estimate
             account.used += used if was_open else used - estimate
             if account.running_low:
-                self._asking.add(key)
+                self._asking[key] = None
         # A minute's bucket has long since refilled when a lapsed ticket is corrected.
         if ticket.drew_tpm and was_open and tokens != ticket.tokens:
             key = Key(ticket.team, TPM)
             self._slice(key, now).balance += ticket.tokens - tokens
             if self._slices[key].running_low:
-                self._asking.add(key)
+                self._asking[key] = None
 
     def _knows(self, team: str, now: Now) -> bool:
         return Key(team, BUDGET, periods(now.wall)[0]) in self._accounts
@@ -282,6 +284,11 @@ class Meter:
             self._schedule(Slice.interval, now.monotonic)
         return self._slices[key]
 
+    def _forget(self, key: Key) -> None:
+        del (self._accounts if key.period else self._slices)[key]
+        self._asking.pop(key, None)
+        self._claims_of.clear()
+
     def _schedule(self, interval: float, moment: float) -> None:
         self._rounds.setdefault(interval, moment + interval)
 
@@ -291,9 +298,9 @@ class Meter:
             return
         for interval in due:
             del self._rounds[interval]
-        self._asking.update(key for key, account in self._accounts.items() if account.interval in due)
+        self._asking |= {key: None for key, account in self._accounts.items() if account.interval in due}
         if Slice.interval in due and self._slices:
-            self._asking.update(self._slices)
+            self._asking |= dict.fromkeys(self._slices)
             self._schedule(Slice.interval, moment)
             for rate_slice in self._slices.values():
                 rate_slice.demand /= 2

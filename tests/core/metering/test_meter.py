@@ -235,3 +235,18 @@ def test_a_waiter_whose_limit_is_removed_is_admitted(one):
     node.fleet.snapshot = under()
     node.renew()
     assert waiter.outcome.allowed
+
+
+def test_many_teams_renew_in_parts_and_a_waiting_request_goes_in_the_next(one, clock, monkeypatch):
+    monkeypatch.setattr(meter, "MAX_RENEWAL_KEYS", 2)
+    node, teams = one(budget(1, hard=True)), ["a", "b", "c"]
+    spent = node.fleet.ledger.spent
+    for team in teams:
+        node.spend(5, team)
+    clock.advance(10)
+    node.renew()
+    assert spent.total() == 5
+    assert node.admit(micro_usd=1).allowed
+    assert spent.total() == 10
+    node.renew()
+    assert +spent == {DECEMBER._replace(team=team): 5 for team in teams}
