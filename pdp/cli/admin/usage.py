@@ -39,7 +39,7 @@ def adjust(
     team: Annotated[str, Argument(help="The team.")],
     usd: Annotated[str, Option(metavar="DOLLARS", help="Add this to the month's spend; it may be negative.")] = "0",
     release_forfeited: Annotated[
-        bool, Option("--release-forfeited", help="Free what sidecars that stopped reporting still hold.")
+        bool, Option("--release-forfeited", help="Free the money that sidecars which stopped reporting hold.")
     ] = False,
     comment: Annotated[str, Option(metavar="TEXT", help="Kept in the audit.")] = "",
 ) -> None:
