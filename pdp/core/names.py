@@ -21,8 +21,10 @@ def check_name(text: str, field: str = "") -> str:
         fault = f"has a character that is not printable: {quoted(text)}"
     elif text[0] == " " or text[-1] == " ":
         fault = f"has a space at one end: {quoted(text)}"
+    elif text.isascii() or len(text := normalize("NFC", text)) <= MAX_NAME:
+        return text
     else:
-        return text if text.isascii() else normalize("NFC", text)
+        fault = f"is longer than {MAX_NAME} characters in Unicode's form NFC"
     raise Invalid(f"{field} {fault}".lstrip())
 
 
