@@ -13,6 +13,8 @@ from pdp.core.errors import Invalid
 SCHEMA = "pdp"
 _CONNECT_SECONDS = 3
 
+# psycopg would take these for Python objects of its own.
+_DRIVER_ARGUMENTS = {"conninfo", "context", "cursor_factory", "row_factory"}
 # Serialization failure, deadlock, lock timeout, and two writers inserting one key.
 _CONFLICT_STATES = {"40001", "40P01", "55P03", "23505"}
 # The first sign that a failure's text holds decides.
@@ -47,6 +49,9 @@ def parse_url(text: str) -> URL:
     except (ArgumentError, ValueError):
         url = None
     if url is not None and url.drivername in ("postgresql", "postgres"):
+        # At a NUL, libpq would drop the options after it, such as the port and sslmode.
+        if "%00" in text or _DRIVER_ARGUMENTS & url.query.keys():
+            raise Invalid("the database URL has an option that is not valid")
         return url.set(drivername="postgresql+psycopg")
     # Without the text, which may hold a password.
     raise Invalid("database must be a URL like sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME")

@@ -111,6 +111,8 @@ def test_a_url_that_does_not_work_is_explained_without_its_password(postgres):
         (url + "?never-shown=1", "not valid"),
         (url + "?port=never-shown", "not valid"),
         (url + "?connect_timeout=never-shown", "not valid"),
+        (url + "?row_factory=never-shown", "not valid"),
+        (url + "?application_name=never-shown%00", "not valid"),
         (url + "?sslmode=require", "does not offer TLS"),
         (url.replace(PASSWORD, "a@never-shown"), "%40"),
         (url.replace("postgresql", "mysql"), "must be a URL like"),
