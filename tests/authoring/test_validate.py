@@ -183,9 +183,10 @@ def test_a_config_or_its_folder_can_be_the_path():
     assert pdp("validate", "flat", "--config", "pdp.yaml").code == 2
 
 
-@pytest.mark.parametrize("arguments", [["validate", "p.yaml"], ["diff", "p.yaml", "p.yaml"]])
+@pytest.mark.parametrize("arguments", [["validate", "p.yaml"], ["diff", "p.yaml", "copy.yaml"]])
 def test_progress_shows_on_a_terminal_only(arguments):
-    save("p.yaml", *(policy(f"p{number}", allow("a"), team=f"t{number}") for number in range(250)))
+    for file in ("p.yaml", "copy.yaml"):
+        save(file, *(policy(f"p{number}", allow("a"), team=f"t{number}") for number in range(250)))
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "pdp", *arguments]
     subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, env=clean_environ(), check=True)
