@@ -33,7 +33,8 @@ from pdp.store.database import Database
 
 log = logging.getLogger(__name__)
 
-_FLUSH_SECONDS = 2.5
+# After the drain. What calls do not use of it is left for the last writes.
+_STOP_SECONDS = 4.5
 # A check carries the whole prompt.
 _ENVOY_REQUEST_BYTES = 32 * 1024 * 1024
 _ENVOY_ENFORCES = {Dimension.MODEL_ACCESS, Dimension.RPM}
@@ -115,11 +116,11 @@ class App:
     def stop(self) -> None:
         self.health.stop()
         time.sleep(self._config.drain_seconds)
+        deadline = time.monotonic() + _STOP_SECONDS
         for stopped in [listener.stop() for listener in self._listeners]:
             stopped.wait()
         for loop in (self._watching, self._resolving, *self._flushing):
             loop.stop()
-        deadline = time.monotonic() + _FLUSH_SECONDS
         if self.probes:
             self.probes.stop()
         for loop in self._flushing:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import yaml
 from filelock import FileLock
 
-from tests.support.programs import ROOT, TOOLS
+from tests.support.programs import ROOT, TOOLS, missing
 from tests.support.sidecars import clean_environ
 from tests.support.waiting import eventually, free_port
 
@@ -21,7 +21,9 @@ OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS} | {"HF_HUB_OF
 
 def python():
     """It has the `litellm` extra. PYTHONPATH, not the install, decides which checkout's code runs."""
-    folder = TOOLS / f"litellm-{VERSION}"
+    if sys.version_info >= (3, 15):
+        missing(f"LiteLLM {VERSION}", "it needs Python 3.14 or older")
+    folder = TOOLS / f"litellm-{VERSION}-{sys.implementation.cache_tag}"
     requirements = (ROOT / "pyproject.toml").read_text().partition("\ndev = ")[0]
     stamp = folder / f"installed-{hashlib.sha256(requirements.encode()).hexdigest()[:12]}"
     TOOLS.mkdir(parents=True, exist_ok=True)
