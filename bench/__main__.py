@@ -20,7 +20,7 @@ from bench.report import table
 from bench.sections import SECTIONS
 
 RESULTS = Path(__file__).with_name("results.json")
-# tests.support reports a missing program through pytest.
+# The harness reports a missing program through pytest.
 _FAULTS = (Broken, grpc.RpcError, pytest.skip.Exception, pytest.fail.Exception)
 
 

@@ -13,8 +13,8 @@ from filelock import FileLock
 
 import pdp
 from bench import require
-from tests.support import postgres
-from tests.support.programs import ROOT, TOOLS, program
+from harness import postgres
+from harness.programs import ROOT, TOOLS, program
 
 CERBOS_PACKAGE, CERBOS_VERSION = "@cerbos/cerbos-linux-x64", "0.55.0"
 

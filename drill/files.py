@@ -7,7 +7,7 @@ from itertools import count
 from threading import Lock
 
 from drill.oracle import ALIASES, MODELS, TEAMS, Generation
-from tests.support.policies import allow, budget, policy, rate
+from harness.policies import allow, budget, policy, rate
 
 MOUNTED = ("access.yaml", "limits.yaml", "users.json")
 # A plain file beside the mounted ones, which comes and goes.

@@ -9,9 +9,9 @@ import psutil
 
 from drill.files import repoint
 from drill.oracle import ALIASES, CONFIGURED
-from tests.support.policies import save
-from tests.support.postgres import Postgres
-from tests.support.sidecars import ANY_PORT, SidecarProcess
+from harness.policies import save
+from harness.postgres import Postgres
+from harness.sidecars import ANY_PORT, SidecarProcess
 
 SIDECARS = 3
 TTL_SECONDS = 1

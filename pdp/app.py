@@ -7,16 +7,16 @@ from importlib import import_module
 from pathlib import Path
 
 from pdp import __version__
+from pdp.config import OFF, Config
 from pdp.core.errors import Invalid
 from pdp.core.rules import Dimension
 from pdp.live.clock import Clock
 from pdp.live.files import FileChannel
 from pdp.live.loop import Loop
-from pdp.live.meter import LiveMeter
+from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.state import State
-from pdp.policy.config import OFF, Config
 from pdp.server.admin import AdminService
 from pdp.server.decision import DecisionService
 from pdp.server.decision_log import DecisionLog
@@ -141,7 +141,7 @@ class App:
         add("pdp.v1.MeterService", MeterService(*parts), {"Admit": admissions, "TeamUsage": database_calls})
         add("pdp.v1.ProjectService", ProjectService(*parts), database_calls)
         if envoy:
-            from pdp.gateways.envoy.check import SERVICE, Authorization
+            from pdp.server.envoy.check import SERVICE, Authorization
 
             handlers = Authorization(*parts, self._config.envoy, admissions).handlers()
             listener.router.add_handlers(SERVICE, handlers)

@@ -8,15 +8,15 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from pdp.config import OFF, Config, Envoy, Tls, read_config
 from pdp.core.caps import Cap, CapMode, Caps
 from pdp.core.errors import Invalid
 from pdp.core.names import quoted, suggestion
 from pdp.core.rules import Dimension
 from pdp.core.serving import CATALOG, Serving
 from pdp.core.snapshot import Deployment
+from pdp.loader import Loader
 from pdp.policy import gate
-from pdp.policy.config import OFF, Config, Envoy, Tls, read_config
-from pdp.policy.loader import Loader
 from pdp.policy.validation import faults
 
 TOKEN_VARIABLE = "PDP_ADMIN_TOKEN"

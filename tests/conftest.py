@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.postgres import Postgres
-from tests.support.sidecars import Sidecar, SidecarProcess, write_setup
-from tests.support.waiting import FakeClock
+from harness.postgres import Postgres
+from harness.sidecars import Sidecar, SidecarProcess, write_setup
+from harness.waiting import FakeClock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.policies import policy
+from harness.sidecars import write_setup
 from pdp.core import access
 from pdp.v1 import decision_pb2 as pb
-from tests.support.policies import policy
-from tests.support.sidecars import write_setup
 from tests.support.snapshots import snapshot_from
 
 GROUPS = yaml.safe_load((Path(__file__).parent / "cases/decisions.yaml").read_text())

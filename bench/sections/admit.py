@@ -6,9 +6,9 @@ from bench import h2load, require, workload
 from bench.report import Row, compare
 from bench.rounds import alternate, p50
 from bench.servers.sidecar import Sidecar, admit_request
+from harness.postgres import Postgres
 from pdp.core.metering.tickets import MAX_OPEN_TICKETS
 from pdp.v1.meter_pb2 import AdmitResponse
-from tests.support.postgres import Postgres
 
 _CALLS = 500
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from bench import require, workload
 from bench.report import Row
 from bench.servers.sidecar import Sidecar, admit_request
+from harness.postgres import Postgres
 from pdp.v1.meter_pb2 import SettleRequest, Usage
 from pdp.v1.meter_pb2_grpc import MeterServiceStub
-from tests.support.postgres import Postgres
 
 TEAMS, REQUESTS_A_SECOND, FLEET = 1000, 500, 1000
 _TOTALS = """

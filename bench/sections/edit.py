@@ -8,7 +8,7 @@ from bench.report import compare
 from bench.rounds import alternate
 from bench.servers.cerbos import Cerbos
 from bench.servers.sidecar import Sidecar
-from pdp.policy.watcher import POLL_SECONDS
+from pdp.live.watcher import POLL_SECONDS
 
 POLICIES, FILES = 10_000, 1000
 

@@ -12,9 +12,9 @@ import grpc
 import psutil
 
 from bench import Broken, h2load, require, workload
-from tests.support.programs import ROOT
-from tests.support.sidecars import clean_environ
-from tests.support.waiting import free_port
+from harness.programs import ROOT
+from harness.sidecars import clean_environ
+from harness.waiting import free_port
 
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 300

@@ -8,7 +8,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from bench import machine, workload
 from bench.servers.base import HOST, PolicyServer
-from tests.support.waiting import free_port
+from harness.waiting import free_port
 
 _SERVICE = "cerbos.svc.v1.CerbosService"
 _EFFECT_ALLOW = 1

@@ -7,9 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench import require, workload
 from bench.servers.base import HOST, PolicyServer
+from harness.waiting import free_port
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.meter_pb2 import AdmitRequest, Usage
-from tests.support.waiting import free_port
 
 _SERVICE = "/pdp.v1.DecisionService"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pdp.authoring.access_diff import AccessChange, Models, Names, Pair
 from pdp.authoring.diff import Bound, Diff, LimitChange
-from pdp.core.rules import dollars
+from pdp.core.counters import dollars
 
 LIMIT_LABELS = {
     "rpm": "rpm",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from pdp.policy.config import TeamEntry
+from pdp.config import TeamEntry
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import read_bytes
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from pdp.authoring.suite import ExpectedLimits, Suite
+from pdp.config import Config, OneOrMany
 from pdp.core.serving import CATALOG
-from pdp.policy.config import Config, OneOrMany
 from pdp.policy.fields import AsWhole, EmptyIfNull, NotNull
 from pdp.policy.schema import GovernancePolicy
 

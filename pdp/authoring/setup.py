@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from pdp.config import Config
 from pdp.core.errors import Invalid
 from pdp.core.rules import Policy
 from pdp.core.snapshot import FileRules, Snapshot, Stored, build
-from pdp.policy.config import Config
-from pdp.policy.loader import Loader
+from pdp.loader import Loader
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import Document, documents, read_bytes
 from pdp.settings import Settings, load_settings

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, Wi
 
 from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs
+from pdp.config import OneOrMany, OnExceeded, Text
 from pdp.core.errors import Invalid
 from pdp.core.models import MAX_MODELS
-from pdp.policy.config import OneOrMany, OnExceeded, Text
 from pdp.policy.fields import Name, NotNull, Strict, whole_number
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.schema import ModelEntry

@@ -17,8 +17,8 @@ from typer.core import TyperGroup
 
 from pdp.cli.output import AsJson, ConfigFile, group, print_json
 from pdp.client.channel import Tls, open_channel
+from pdp.config import OFF, Config
 from pdp.core import errors
-from pdp.policy.config import OFF, Config
 from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings, read_token
 from pdp.v1.admin_pb2_grpc import AdminServiceStub
 from pdp.v1.decision_pb2_grpc import DecisionServiceStub

@@ -24,6 +24,10 @@ class Reason(IntEnum):
     RATE_LIMITED = 9
     DATABASE_UNAVAILABLE = 10
     OVERLOADED = 11
+    USER_SUSPENDED = 12
+    CONCURRENCY_LIMITED = 13
+    LIMIT_HELD = 14
+    UNPRICED = 15
 
 
 class Caller(NamedTuple):

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from pdp.core.counters import dollars
+
 INT64_MAX = 2**63 - 1
 MICRO_PER_MILLI = 1000
 MAX_MILLI_USD = INT64_MAX // MICRO_PER_MILLI
@@ -56,12 +58,6 @@ def location(file: str, line: int) -> str:
     """JSON files have no line numbers. A file's name may hold anything, so it is escaped if need be."""
     file = file if file.isprintable() else repr(file)
     return f"{file}:{line}" if line else file
-
-
-def dollars(micro_usd: int) -> str:
-    whole, fraction = divmod(abs(micro_usd), 1_000_000)
-    digits = f"{fraction:06}".rstrip("0").ljust(2, "0")
-    return f"{'-' if micro_usd < 0 else ''}${whole:,}.{digits}"
 
 
 def amount(dimension: Dimension, value: int) -> str:

@@ -2,15 +2,15 @@
 
 import logging
 
+from pdp.config import Config
 from pdp.core.snapshot import Deployment, FileRules
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
 from pdp.live.pauses import free_one_by_one, short_pauses
 from pdp.live.source import Source
-from pdp.policy.config import Config
-from pdp.policy.loader import Loader, PolicySet
+from pdp.live.watcher import Watcher
+from pdp.loader import Loader, PolicySet
 from pdp.policy.problems import Refused
-from pdp.policy.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

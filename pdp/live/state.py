@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
-from pdp.live.meter import LiveMeter
+from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.source import Source

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 import grpc
 from grpc_reflection.v1alpha import reflection
 
+from pdp.config import Config
 from pdp.core.errors import Invalid
-from pdp.policy.config import Config
 from pdp.server.health import Health
 from pdp.server.lanes import Lane
 from pdp.server.metrics import Metrics

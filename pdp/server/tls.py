@@ -5,8 +5,8 @@ import logging
 import grpc
 
 from pdp.client import pem
+from pdp.config import Tls
 from pdp.core.errors import Invalid
-from pdp.policy.config import Tls
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from hmac import compare_digest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from pdp.config import TokenSlot
 from pdp.core.errors import Invalid, Unauthenticated
 from pdp.core.roles import Actor, Subject, SubjectType
-from pdp.policy.config import TokenSlot
 from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, read_token
 
 log = logging.getLogger(__name__)

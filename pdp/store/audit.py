@@ -6,7 +6,7 @@ from sqlalchemy import Connection, insert, select
 
 from pdp.core.roles import Subject
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import audit, database_now, to_json, trusting
+from pdp.store.tables import audit, corrupt_rows_as_outage, database_now, to_json
 
 
 class Entry(NamedTuple):
@@ -37,5 +37,5 @@ def entries(
     if since is not None:
         query = query.where(audit.c.at >= since)
     rows, token = fetch(connection, query, [audit.c.id], page, newest_first=True)
-    with trusting(audit):
+    with corrupt_rows_as_outage(audit):
         return [Entry(*row)._replace(actor=Subject.parse(row.actor)) for row in rows], token

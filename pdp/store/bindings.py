@@ -9,7 +9,7 @@ from pdp.core.names import quoted
 from pdp.core.roles import Actor, Role, Subject
 from pdp.store import audit, projects
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import database_now, role_bindings, trusting
+from pdp.store.tables import corrupt_rows_as_outage, database_now, role_bindings
 
 
 class Change(NamedTuple):
@@ -93,7 +93,7 @@ def listing(
 
 
 def _binding(row: Row[*tuple[Any, ...]]) -> Binding:
-    with trusting(role_bindings):
+    with corrupt_rows_as_outage(role_bindings):
         subject, changed_by = Subject.parse(f"{row.subject_type}:{row.subject_id}"), Subject.parse(row.changed_by)
         role = projects.stored_role(row.role, row.revoked)
         return Binding(row.project, subject, row.version, role, row.mutation_id, changed_by, row.created_at)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from pdp.core.caps import CAP_FIELDS, CapOverrides
 from pdp.core.roles import Subject
 from pdp.store import audit
-from pdp.store.tables import platform_settings, to_json, trusting, upsert
+from pdp.store.tables import corrupt_rows_as_outage, platform_settings, to_json, upsert
 
 _FAMILY = "usage_caps"
 
@@ -33,7 +33,7 @@ def update(connection: Connection, actor: Subject, changes: Mapping[str, int | N
 
 
 def _parse(document: str) -> CapOverrides:
-    with trusting(platform_settings):
+    with corrupt_rows_as_outage(platform_settings):
         return CapOverrides(**json.loads(document))
 
 

@@ -9,7 +9,7 @@ from pdp.core.names import quoted
 from pdp.core.roles import Actor, Effect, Fence, Role, Standing, Subject, authorize, least_role
 from pdp.store import audit
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import database_now, projects, role_bindings, trusting
+from pdp.store.tables import corrupt_rows_as_outage, database_now, projects, role_bindings
 
 
 class Project(NamedTuple):
@@ -26,7 +26,7 @@ def is_subject(subject: Subject, bindings: Any = role_bindings) -> ColumnElement
 
 
 def stored_role(role: str | None, revoked: bool) -> Role | None:
-    """Call it while `trusting` the table."""
+    """Call it while `corrupt_rows_as_outage` the table."""
     if revoked != (role is None):
         raise ValueError("a binding has a role or is revoked")
     return None if role is None else {known.name.lower(): known for known in Role}[role]
@@ -51,7 +51,7 @@ def standing(connection: Connection, project: str, subject: Subject) -> Standing
     row = connection.execute(standing_query(subject).where(projects.c.id == project)).first()
     if row is None:
         return None
-    with trusting(role_bindings):
+    with corrupt_rows_as_outage(role_bindings):
         role = None if row.binding_version is None else stored_role(row.role, row.revoked)
         return Standing(row.archived, role, Fence(int(row.version), int(row.binding_version or 0)))
 

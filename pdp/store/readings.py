@@ -9,7 +9,7 @@ from pdp.core.caps import Reading, check_utilization
 from pdp.core.roles import Subject
 from pdp.core.serving import CATALOG
 from pdp.store import audit
-from pdp.store.tables import reading_clears, readings, trusting, upsert
+from pdp.store.tables import corrupt_rows_as_outage, reading_clears, readings, upsert
 
 _LONGEST_TRUST_SECONDS = CATALOG["reading_trust_seconds"].maximum
 
@@ -21,7 +21,7 @@ class Shared(NamedTuple):
 
 
 def read(connection: Connection, since: float) -> Shared:
-    with trusting(readings):
+    with corrupt_rows_as_outage(readings):
         rows = connection.execute(select(readings).where(readings.c.observed_at >= since)).all()
         for row in rows:
             check_utilization(row.utilization or 0, "utilization")

@@ -11,7 +11,7 @@ from pdp.core.roles import Subject
 from pdp.core.serving import Serving, check_overrides, preview_digest
 from pdp.store import audit
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import database_now, serving_active, serving_revisions, to_json, trusting
+from pdp.store.tables import corrupt_rows_as_outage, database_now, serving_active, serving_revisions, to_json
 
 
 class Revision(NamedTuple):
@@ -32,7 +32,7 @@ def active(connection: Connection) -> tuple[int, dict[str, int]]:
 
 def active_revision(connection: Connection, lock: bool = False) -> int:
     query = select(serving_active.c.revision)
-    with trusting(serving_active):
+    with corrupt_rows_as_outage(serving_active):
         [revision] = connection.scalars(query.with_for_update() if lock else query)
         return int(revision or 0)
 
@@ -78,7 +78,7 @@ def apply(
 def history(connection: Connection, page: Page) -> tuple[list[Revision], str]:
     key = [serving_revisions.c.revision]
     rows, token = fetch(connection, select(serving_revisions), key, page, newest_first=True)
-    with trusting(serving_revisions):
+    with corrupt_rows_as_outage(serving_revisions):
         return [
             Revision(row.revision, _parse(row.overrides), Subject.parse(row.actor), row.created_at, row.comment)
             for row in rows
@@ -86,7 +86,7 @@ def history(connection: Connection, page: Page) -> tuple[list[Revision], str]:
 
 
 def _parse(stored: str) -> dict[str, int]:
-    with trusting(serving_revisions):
+    with corrupt_rows_as_outage(serving_revisions):
         overrides: dict[str, int] = json.loads(stored)
         if any(type(value) is not int for value in overrides.values()):
             raise ValueError("an override is a whole number")

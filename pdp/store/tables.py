@@ -126,7 +126,7 @@ def to_json(value: object) -> str:
 
 
 @contextmanager
-def trusting(table: Table) -> Iterator[None]:
+def corrupt_rows_as_outage(table: Table) -> Iterator[None]:
     """A row that does not make a valid record is a database failure, not the caller's fault."""
     try:
         yield

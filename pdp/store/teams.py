@@ -12,7 +12,7 @@ from pdp.core.names import quoted
 from pdp.core.roles import Subject
 from pdp.store import audit
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import teams, trusting
+from pdp.store.tables import corrupt_rows_as_outage, teams
 
 
 def read_all(connection: Connection) -> dict[str, Team]:
@@ -57,7 +57,7 @@ def _locked(connection: Connection, name: str) -> dict[str, Any] | None:
 
 
 def _records(rows: Iterable[Row[*tuple[Any, ...]]]) -> list[Team]:
-    with trusting(teams):
+    with corrupt_rows_as_outage(teams):
         return [Team(*row) for row in rows]
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select, update
 
+from pdp.core.counters import dollars
 from pdp.core.errors import AlreadyExists, Invalid
 from pdp.core.metering.ledger import Key, TeamUsage, periods
 from pdp.core.names import quoted
 from pdp.core.roles import Subject
-from pdp.core.rules import INT64_MAX, Dimension, dollars
+from pdp.core.rules import INT64_MAX, Dimension
 from pdp.store import audit
 from pdp.store.leases import lock_totals
 from pdp.store.pages import Page, fetch

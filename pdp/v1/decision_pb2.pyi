@@ -34,6 +34,7 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_KEY_DENIES: _Reason.ValueType  # 3
     REASON_POLICY_DENIES: _Reason.ValueType  # 4
     REASON_TEAM_SUSPENDED: _Reason.ValueType  # 5
+    REASON_USER_SUSPENDED: _Reason.ValueType  # 12
     REASON_USAGE_CAP: _Reason.ValueType  # 6
     """The rest are given by MeterService.Admit only."""
     REASON_BUDGET_EXCEEDED: _Reason.ValueType  # 7
@@ -42,7 +43,12 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_DATABASE_UNAVAILABLE: _Reason.ValueType  # 10
     """A fail-closed limit could not be checked against the database."""
     REASON_OVERLOADED: _Reason.ValueType  # 11
-    """This sidecar holds as many open tickets, or meters as many teams, as it can."""
+    """This sidecar holds as many tickets or counters as it can."""
+    REASON_CONCURRENCY_LIMITED: _Reason.ValueType  # 13
+    REASON_LIMIT_HELD: _Reason.ValueType  # 14
+    """Enough of a budget or quota is unspent, but calls in flight hold it. It clears in seconds."""
+    REASON_UNPRICED: _Reason.ValueType  # 15
+    """A budget applies, and the model has no price."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
 
@@ -54,6 +60,7 @@ REASON_NO_POLICY: Reason.ValueType  # 2
 REASON_KEY_DENIES: Reason.ValueType  # 3
 REASON_POLICY_DENIES: Reason.ValueType  # 4
 REASON_TEAM_SUSPENDED: Reason.ValueType  # 5
+REASON_USER_SUSPENDED: Reason.ValueType  # 12
 REASON_USAGE_CAP: Reason.ValueType  # 6
 """The rest are given by MeterService.Admit only."""
 REASON_BUDGET_EXCEEDED: Reason.ValueType  # 7
@@ -62,7 +69,12 @@ REASON_RATE_LIMITED: Reason.ValueType  # 9
 REASON_DATABASE_UNAVAILABLE: Reason.ValueType  # 10
 """A fail-closed limit could not be checked against the database."""
 REASON_OVERLOADED: Reason.ValueType  # 11
-"""This sidecar holds as many open tickets, or meters as many teams, as it can."""
+"""This sidecar holds as many tickets or counters as it can."""
+REASON_CONCURRENCY_LIMITED: Reason.ValueType  # 13
+REASON_LIMIT_HELD: Reason.ValueType  # 14
+"""Enough of a budget or quota is unspent, but calls in flight hold it. It clears in seconds."""
+REASON_UNPRICED: Reason.ValueType  # 15
+"""A budget applies, and the model has no price."""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 class _OnExceeded:
@@ -114,6 +126,7 @@ class Caller(_message.Message):
     TEAM_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     KEY_ALLOW_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     team: _builtins.str
     user: _builtins.str
     @_builtins.property
@@ -122,16 +135,21 @@ class Caller(_message.Message):
         Absent: the key restricts nothing. Present and empty: it allows nothing.
         """
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Groups that the gateway knows the caller to be in, beside those that the config lists it in."""
+
     def __init__(
         self,
         *,
         team: _builtins.str = ...,
         user: _builtins.str = ...,
         key_allow: Global___ModelList | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key_allow", b"key_allow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_allow", b"key_allow", "team", b"team", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "key_allow", b"key_allow", "team", b"team", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -361,6 +379,7 @@ class TeamLimitsResponse(_message.Message):
     HARD_CAP_MICRO_USD_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     DATABASE_UNREAD_FIELD_NUMBER: _builtins.int
+    NEEDS_ADMIT_FIELD_NUMBER: _builtins.int
     governed: _builtins.bool
     """False when no config entry, database record, budget rule or rate rule names the team."""
     burst: _builtins.int
@@ -368,6 +387,8 @@ class TeamLimitsResponse(_message.Message):
     snapshot: _builtins.str
     database_unread: _builtins.bool
     """The database has not been read since start, so a record for this team may be missing here."""
+    needs_admit: _builtins.bool
+    """A limit that this answer cannot report may apply to the team. Only Admit enforces it."""
     @_builtins.property
     def rpm(self) -> Global___Limit: ...
     @_builtins.property
@@ -394,10 +415,11 @@ class TeamLimitsResponse(_message.Message):
         hard_cap_micro_usd: Global___Limit | None = ...,
         snapshot: _builtins.str = ...,
         database_unread: _builtins.bool = ...,
+        needs_admit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget_micro_usd", b"budget_micro_usd", "hard_cap_micro_usd", b"hard_cap_micro_usd", "rpm", b"rpm", "tokens_per_day", b"tokens_per_day", "tpm", b"tpm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_micro_usd", b"budget_micro_usd", "burst", b"burst", "database_unread", b"database_unread", "governed", b"governed", "hard_cap_micro_usd", b"hard_cap_micro_usd", "rpm", b"rpm", "snapshot", b"snapshot", "tokens_per_day", b"tokens_per_day", "tpm", b"tpm"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_micro_usd", b"budget_micro_usd", "burst", b"burst", "database_unread", b"database_unread", "governed", b"governed", "hard_cap_micro_usd", b"hard_cap_micro_usd", "needs_admit", b"needs_admit", "rpm", b"rpm", "snapshot", b"snapshot", "tokens_per_day", b"tokens_per_day", "tpm", b"tpm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -766,6 +788,7 @@ class StatusResponse(_message.Message):
     SERVING_REVISION_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     DATABASE_KIND_FIELD_NUMBER: _builtins.int
+    METERING_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     snapshot: _builtins.str
     policies: _builtins.int
@@ -780,6 +803,10 @@ class StatusResponse(_message.Message):
     def caps(self) -> Global___Caps: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def metering(self) -> Global___SourceStatus:
+        """Reporting usage and renewing leases, which need a database that takes writes."""
+
     def __init__(
         self,
         *,
@@ -792,10 +819,11 @@ class StatusResponse(_message.Message):
         serving_revision: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         database_kind: _builtins.str = ...,
+        metering: Global___SourceStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "database", b"database", "files", b"files"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "database", b"database", "files", b"files", "metering", b"metering"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "database", b"database", "database_kind", b"database_kind", "files", b"files", "policies", b"policies", "serving_revision", b"serving_revision", "snapshot", b"snapshot", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "database", b"database", "database_kind", b"database_kind", "files", b"files", "metering", b"metering", "policies", b"policies", "serving_revision", b"serving_revision", "snapshot", b"snapshot", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,7 +7,9 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from pdp.v1 import decision_pb2 as _decision_pb2
 import builtins as _builtins
 import sys
@@ -20,35 +22,168 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _CallKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CallKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CallKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CALL_KIND_UNSPECIFIED: _CallKind.ValueType  # 0
+    """Counts toward every limit."""
+    CALL_KIND_MEDIA: _CallKind.ValueType  # 1
+    """Images, audio and moderation: counts toward rpm, concurrency and money."""
+    CALL_KIND_TOKEN_COUNT: _CallKind.ValueType  # 2
+    """Counting tokens: the model is checked, nothing is taken and there is no ticket."""
+    CALL_KIND_LOOKUP: _CallKind.ValueType  # 3
+    """Needs no model, as when listing models: only suspension is checked, and there is no ticket."""
+
+class CallKind(_CallKind, metaclass=_CallKindEnumTypeWrapper): ...
+
+CALL_KIND_UNSPECIFIED: CallKind.ValueType  # 0
+"""Counts toward every limit."""
+CALL_KIND_MEDIA: CallKind.ValueType  # 1
+"""Images, audio and moderation: counts toward rpm, concurrency and money."""
+CALL_KIND_TOKEN_COUNT: CallKind.ValueType  # 2
+"""Counting tokens: the model is checked, nothing is taken and there is no ticket."""
+CALL_KIND_LOOKUP: CallKind.ValueType  # 3
+"""Needs no model, as when listing models: only suspension is checked, and there is no ticket."""
+Global___CallKind: _TypeAlias = CallKind  # noqa: Y015
+
+class _Unit:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _UnitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Unit.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    UNIT_UNSPECIFIED: _Unit.ValueType  # 0
+    UNIT_MICRO_USD: _Unit.ValueType  # 1
+    UNIT_TOKENS: _Unit.ValueType  # 2
+    UNIT_REQUESTS: _Unit.ValueType  # 3
+
+class Unit(_Unit, metaclass=_UnitEnumTypeWrapper): ...
+
+UNIT_UNSPECIFIED: Unit.ValueType  # 0
+UNIT_MICRO_USD: Unit.ValueType  # 1
+UNIT_TOKENS: Unit.ValueType  # 2
+UNIT_REQUESTS: Unit.ValueType  # 3
+Global___Unit: _TypeAlias = Unit  # noqa: Y015
+
+class _Window:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WindowEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Window.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WINDOW_UNSPECIFIED: _Window.ValueType  # 0
+    WINDOW_MINUTE: _Window.ValueType  # 1
+    WINDOW_DAY: _Window.ValueType  # 2
+    WINDOW_WEEK: _Window.ValueType  # 3
+    WINDOW_MONTH: _Window.ValueType  # 4
+    WINDOW_IN_FLIGHT: _Window.ValueType  # 5
+
+class Window(_Window, metaclass=_WindowEnumTypeWrapper): ...
+
+WINDOW_UNSPECIFIED: Window.ValueType  # 0
+WINDOW_MINUTE: Window.ValueType  # 1
+WINDOW_DAY: Window.ValueType  # 2
+WINDOW_WEEK: Window.ValueType  # 3
+WINDOW_MONTH: Window.ValueType  # 4
+WINDOW_IN_FLIGHT: Window.ValueType  # 5
+Global___Window: _TypeAlias = Window  # noqa: Y015
+
 @_typing.final
 class Usage(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TOKENS_FIELD_NUMBER: _builtins.int
     MICRO_USD_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_READ_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     tokens: _builtins.int
+    """Defaults to the sum of the four kinds below, if any is given."""
     micro_usd: _builtins.int
-    """1,000,000 = $1."""
+    """1,000,000 = $1. If it is absent and any kind below is given, the sidecar prices the call."""
+    input_tokens: _builtins.int
+    """Input that was neither read from a cache nor written to one. In an estimate, all input."""
+    cache_read_tokens: _builtins.int
+    cache_write_tokens: _builtins.int
+    output_tokens: _builtins.int
+    """With reasoning."""
     def __init__(
         self,
         *,
         tokens: _builtins.int | None = ...,
         micro_usd: _builtins.int | None = ...,
+        input_tokens: _builtins.int | None = ...,
+        cache_read_tokens: _builtins.int | None = ...,
+        cache_write_tokens: _builtins.int | None = ...,
+        output_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd", "_tokens", b"_tokens", "micro_usd", b"micro_usd", "tokens", b"tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd", "_tokens", b"_tokens", "micro_usd", b"micro_usd", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cache_read_tokens: _TypeAlias = _typing.Literal["cache_read_tokens"]  # noqa: Y015
+    _WhichOneofArgType__cache_read_tokens: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__cache_write_tokens: _TypeAlias = _typing.Literal["cache_write_tokens"]  # noqa: Y015
+    _WhichOneofArgType__cache_write_tokens: _TypeAlias = _typing.Literal["_cache_write_tokens", b"_cache_write_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__input_tokens: _TypeAlias = _typing.Literal["input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__input_tokens: _TypeAlias = _typing.Literal["_input_tokens", b"_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__micro_usd: _TypeAlias = _typing.Literal["micro_usd"]  # noqa: Y015
     _WhichOneofArgType__micro_usd: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd"]  # noqa: Y015
+    _WhichOneofReturnType__output_tokens: _TypeAlias = _typing.Literal["output_tokens"]  # noqa: Y015
+    _WhichOneofArgType__output_tokens: _TypeAlias = _typing.Literal["_output_tokens", b"_output_tokens"]  # noqa: Y015
     _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
     _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_read_tokens) -> _WhichOneofReturnType__cache_read_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_write_tokens) -> _WhichOneofReturnType__cache_write_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__input_tokens) -> _WhichOneofReturnType__input_tokens | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__micro_usd) -> _WhichOneofReturnType__micro_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__output_tokens) -> _WhichOneofReturnType__output_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class ModelUsage(_message.Message):
+    """What one of a request's further models may use, or used."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    SERVICE_TIER_FIELD_NUMBER: _builtins.int
+    FALLBACK_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    service_tier: _builtins.str
+    """Such as "priority" or "flex". Empty is the standard one."""
+    fallback: _builtins.bool
+    """In Admit: it runs in place of the request's model, not beside it, so only the dearer is reserved."""
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        usage: Global___Usage | None = ...,
+        service_tier: _builtins.str = ...,
+        fallback: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fallback", b"fallback", "model", b"model", "service_tier", b"service_tier", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelUsage: _TypeAlias = ModelUsage  # noqa: Y015
 
 @_typing.final
 class AdmitRequest(_message.Message):
@@ -59,16 +194,37 @@ class AdmitRequest(_message.Message):
     ESTIMATE_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WANT_LIMITS_FIELD_NUMBER: _builtins.int
+    FREE_FIELD_NUMBER: _builtins.int
+    OTHER_MODELS_FIELD_NUMBER: _builtins.int
+    SERVICE_TIER_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    UNPRICED_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     credential: _builtins.str
     """The provider credential whose usage caps apply, if any."""
     request_id: _builtins.str
     """Makes a retry safe: while its ticket is open, the same id returns the same admission."""
+    want_limits: _builtins.bool
+    """Also list every limit that applies, from memory."""
+    free: _builtins.bool
+    """The gateway knows that the call costs nothing, so a spent budget does not refuse it."""
+    service_tier: _builtins.str
+    kind: Global___CallKind.ValueType
+    unpriced: _builtins.bool
+    """The gateway cannot tell what the call will cost, so it is refused if a budget applies."""
+    trace_id: _builtins.str
+    """The gateway's own id for the request. It goes to the decision log, and decides nothing."""
     @_builtins.property
     def caller(self) -> _decision_pb2.Caller: ...
     @_builtins.property
     def estimate(self) -> Global___Usage:
         """An upper bound keeps hard caps exact."""
+
+    @_builtins.property
+    def other_models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelUsage]:
+        """Fallbacks, and the models of tools. Each is checked, and reserved on its own counters."""
 
     def __init__(
         self,
@@ -78,10 +234,17 @@ class AdmitRequest(_message.Message):
         estimate: Global___Usage | None = ...,
         credential: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        want_limits: _builtins.bool = ...,
+        free: _builtins.bool = ...,
+        other_models: _abc.Iterable[Global___ModelUsage] | None = ...,
+        service_tier: _builtins.str = ...,
+        kind: Global___CallKind.ValueType = ...,
+        unpriced: _builtins.bool = ...,
+        trace_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "estimate", b"estimate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "credential", b"credential", "estimate", b"estimate", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "credential", b"credential", "estimate", b"estimate", "free", b"free", "kind", b"kind", "model", b"model", "other_models", b"other_models", "request_id", b"request_id", "service_tier", b"service_tier", "trace_id", b"trace_id", "unpriced", b"unpriced", "want_limits", b"want_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -99,6 +262,9 @@ class AdmitResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    PRICED_FIELD_NUMBER: _builtins.int
+    RESERVED_MICRO_USD_FIELD_NUMBER: _builtins.int
     allowed: _builtins.bool
     reason: _decision_pb2.Reason.ValueType
     http_status: _builtins.int
@@ -107,11 +273,19 @@ class AdmitResponse(_message.Message):
     ticket: _builtins.str
     """Hand this to Settle on the same sidecar."""
     snapshot: _builtins.str
+    priced: _builtins.bool
+    """The estimate gave kinds of tokens, and this sidecar understood them. An older one would charge nothing."""
+    reserved_micro_usd: _builtins.int
+    """With `priced`: the money that the estimate came to."""
     @_builtins.property
     def retry_after(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Limits that only warn and have been passed, and budgets that are nearly spent."""
+
+    @_builtins.property
+    def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___LimitStanding]:
+        """The limit that refused; with want_limits, all that apply."""
 
     def __init__(
         self,
@@ -124,10 +298,13 @@ class AdmitResponse(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         ticket: _builtins.str = ...,
         snapshot: _builtins.str = ...,
+        limits: _abc.Iterable[Global___LimitStanding] | None = ...,
+        priced: _builtins.bool = ...,
+        reserved_micro_usd: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["retry_after", b"retry_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "http_status", b"http_status", "message", b"message", "reason", b"reason", "retry_after", b"retry_after", "snapshot", b"snapshot", "ticket", b"ticket", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "http_status", b"http_status", "limits", b"limits", "message", b"message", "priced", b"priced", "reason", b"reason", "reserved_micro_usd", b"reserved_micro_usd", "retry_after", b"retry_after", "snapshot", b"snapshot", "ticket", b"ticket", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -139,20 +316,38 @@ class SettleRequest(_message.Message):
 
     TICKET_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    OTHER_MODELS_FIELD_NUMBER: _builtins.int
+    SERVICE_TIER_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
     ticket: _builtins.str
+    estimated: _builtins.bool
+    """The usage is a guess, as for a call cut short. It is kept apart, and never exceeds the reservation."""
+    service_tier: _builtins.str
+    """The tier that served the call, if it is not the one in Admit."""
+    reference: _builtins.str
+    """With `estimated`: a name, such as a background response's id, by which Correct finds the charge."""
     @_builtins.property
     def used(self) -> Global___Usage:
         """An amount that is absent is charged at its estimate; send zero for a call that cost nothing."""
+
+    @_builtins.property
+    def other_models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelUsage]:
+        """A model that was admitted and is left out here used nothing, unless `used` leaves the amount out too."""
 
     def __init__(
         self,
         *,
         ticket: _builtins.str = ...,
         used: Global___Usage | None = ...,
+        estimated: _builtins.bool = ...,
+        other_models: _abc.Iterable[Global___ModelUsage] | None = ...,
+        service_tier: _builtins.str = ...,
+        reference: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimated", b"estimated", "other_models", b"other_models", "reference", b"reference", "service_tier", b"service_tier", "ticket", b"ticket", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -160,6 +355,49 @@ Global___SettleRequest: _TypeAlias = SettleRequest  # noqa: Y015
 
 @_typing.final
 class SettleResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MICRO_USD_FIELD_NUMBER: _builtins.int
+    micro_usd: _builtins.int
+    """What this Settle charged; absent for a repeat."""
+    def __init__(
+        self,
+        *,
+        micro_usd: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd", "micro_usd", b"micro_usd"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd", "micro_usd", b"micro_usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__micro_usd: _TypeAlias = _typing.Literal["micro_usd"]  # noqa: Y015
+    _WhichOneofArgType__micro_usd: _TypeAlias = _typing.Literal["_micro_usd", b"_micro_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__micro_usd) -> _WhichOneofReturnType__micro_usd | None: ...
+
+Global___SettleResponse: _TypeAlias = SettleResponse  # noqa: Y015
+
+@_typing.final
+class ExtendRequest(_message.Message):
+    """Keeps a long call's ticket from lapsing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.str
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendRequest: _TypeAlias = ExtendRequest  # noqa: Y015
+
+@_typing.final
+class ExtendResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -171,7 +409,240 @@ class SettleResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SettleResponse: _TypeAlias = SettleResponse  # noqa: Y015
+Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
+
+@_typing.final
+class CorrectRequest(_message.Message):
+    """Replaces an estimated charge with real usage, once, on any sidecar."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    OTHER_MODELS_FIELD_NUMBER: _builtins.int
+    SERVICE_TIER_FIELD_NUMBER: _builtins.int
+    reference: _builtins.str
+    """As given to Settle."""
+    service_tier: _builtins.str
+    @_builtins.property
+    def used(self) -> Global___Usage: ...
+    @_builtins.property
+    def other_models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelUsage]: ...
+    def __init__(
+        self,
+        *,
+        reference: _builtins.str = ...,
+        used: Global___Usage | None = ...,
+        other_models: _abc.Iterable[Global___ModelUsage] | None = ...,
+        service_tier: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["used", b"used"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["other_models", b"other_models", "reference", b"reference", "service_tier", b"service_tier", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorrectRequest: _TypeAlias = CorrectRequest  # noqa: Y015
+
+@_typing.final
+class CorrectResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORRECTED_FIELD_NUMBER: _builtins.int
+    corrected: _builtins.bool
+    """False if no charge waits under that reference, as on a repeat."""
+    def __init__(
+        self,
+        *,
+        corrected: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrected", b"corrected"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorrectResponse: _TypeAlias = CorrectResponse  # noqa: Y015
+
+@_typing.final
+class Scope(_message.Message):
+    """Whose calls a counter counts. With no field set, everyone's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEAM_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    team: _builtins.str
+    """Absent: any team. Present and empty: callers that have no team. Likewise for the user."""
+    user: _builtins.str
+    group: _builtins.str
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only calls for these models, written as in an allow-list."""
+
+    def __init__(
+        self,
+        *,
+        team: _builtins.str | None = ...,
+        user: _builtins.str | None = ...,
+        group: _builtins.str = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_team", b"_team", "_user", b"_user", "team", b"team", "user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_team", b"_team", "_user", b"_user", "group", b"group", "models", b"models", "team", b"team", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__team: _TypeAlias = _typing.Literal["team"]  # noqa: Y015
+    _WhichOneofArgType__team: _TypeAlias = _typing.Literal["_team", b"_team"]  # noqa: Y015
+    _WhichOneofReturnType__user: _TypeAlias = _typing.Literal["user"]  # noqa: Y015
+    _WhichOneofArgType__user: _TypeAlias = _typing.Literal["_user", b"_user"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__team) -> _WhichOneofReturnType__team | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__user) -> _WhichOneofReturnType__user | None: ...
+
+Global___Scope: _TypeAlias = Scope  # noqa: Y015
+
+@_typing.final
+class LimitStanding(_message.Message):
+    """One limit, and how much of it is gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    ON_EXCEEDED_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    REMAINING_FIELD_NUMBER: _builtins.int
+    RESETS_AT_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    FORFEITED_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    ADMIN_CONTACT_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    unit: Global___Unit.ValueType
+    window: Global___Window.ValueType
+    value: _builtins.int
+    on_exceeded: _decision_pb2.OnExceeded.ValueType
+    used: _builtins.int
+    """Settled in this period, `estimated` included. For a rate, what its bucket lacks; for concurrency, open calls."""
+    remaining: _builtins.int
+    """The value, less what is used and forfeited."""
+    source: _builtins.str
+    """"config", "database", "override:ID" or "policy:policy/rule"."""
+    held: _builtins.int
+    """Reserved for calls in flight, or leased by live sidecars."""
+    forfeited: _builtins.int
+    """Held by sidecars that stopped reporting."""
+    estimated: _builtins.int
+    """The part of `used` that was charged for calls whose real usage never arrived."""
+    admin_contact: _builtins.str
+    location: _builtins.str
+    """"file:line", for a policy's limit."""
+    description: _builtins.str
+    """Such as "monthly budget of $50.00 for user 'kim' in team 'research'"."""
+    @_builtins.property
+    def scope(self) -> Global___Scope: ...
+    @_builtins.property
+    def resets_at(self) -> _timestamp_pb2.Timestamp:
+        """Absent for rates and concurrency."""
+
+    def __init__(
+        self,
+        *,
+        scope: Global___Scope | None = ...,
+        unit: Global___Unit.ValueType = ...,
+        window: Global___Window.ValueType = ...,
+        value: _builtins.int = ...,
+        on_exceeded: _decision_pb2.OnExceeded.ValueType = ...,
+        used: _builtins.int = ...,
+        remaining: _builtins.int = ...,
+        resets_at: _timestamp_pb2.Timestamp | None = ...,
+        source: _builtins.str = ...,
+        held: _builtins.int = ...,
+        forfeited: _builtins.int = ...,
+        estimated: _builtins.int = ...,
+        admin_contact: _builtins.str = ...,
+        location: _builtins.str = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["resets_at", b"resets_at", "scope", b"scope"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin_contact", b"admin_contact", "description", b"description", "estimated", b"estimated", "forfeited", b"forfeited", "held", b"held", "location", b"location", "on_exceeded", b"on_exceeded", "remaining", b"remaining", "resets_at", b"resets_at", "scope", b"scope", "source", b"source", "unit", b"unit", "used", b"used", "value", b"value", "window", b"window"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LimitStanding: _TypeAlias = LimitStanding  # noqa: Y015
+
+@_typing.final
+class StandingRequest(_message.Message):
+    """Lists every limit that applies to a caller, and takes nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """Empty: the limits on every model."""
+    credential: _builtins.str
+    @_builtins.property
+    def caller(self) -> _decision_pb2.Caller: ...
+    @_builtins.property
+    def estimate(self) -> Global___Usage:
+        """For `admission`."""
+
+    def __init__(
+        self,
+        *,
+        caller: _decision_pb2.Caller | None = ...,
+        model: _builtins.str = ...,
+        estimate: Global___Usage | None = ...,
+        credential: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "estimate", b"estimate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "credential", b"credential", "estimate", b"estimate", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandingRequest: _TypeAlias = StandingRequest  # noqa: Y015
+
+@_typing.final
+class StandingResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIMITS_FIELD_NUMBER: _builtins.int
+    ADMISSION_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    snapshot: _builtins.str
+    @_builtins.property
+    def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___LimitStanding]: ...
+    @_builtins.property
+    def admission(self) -> Global___AdmitResponse:
+        """What Admit would answer now, without a ticket. With no model, model access is left out of it."""
+
+    def __init__(
+        self,
+        *,
+        limits: _abc.Iterable[Global___LimitStanding] | None = ...,
+        admission: Global___AdmitResponse | None = ...,
+        snapshot: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "limits", b"limits", "snapshot", b"snapshot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandingResponse: _TypeAlias = StandingResponse  # noqa: Y015
 
 @_typing.final
 class TeamUsageRequest(_message.Message):
@@ -221,14 +692,17 @@ class TeamUsage(_message.Message):
     DAY_TOKENS_FIELD_NUMBER: _builtins.int
     LEASED_MICRO_USD_FIELD_NUMBER: _builtins.int
     FORFEITED_MICRO_USD_FIELD_NUMBER: _builtins.int
+    ESTIMATED_MICRO_USD_FIELD_NUMBER: _builtins.int
     team: _builtins.str
     month_micro_usd: _builtins.int
-    """Settled this UTC month, and this UTC day."""
+    """Settled this month, and this day."""
     day_tokens: _builtins.int
     leased_micro_usd: _builtins.int
     """Held by live sidecars."""
     forfeited_micro_usd: _builtins.int
     """Held by sidecars that stopped reporting. Counts against the cap until they report or it is released."""
+    estimated_micro_usd: _builtins.int
+    """The part of month_micro_usd that was charged for calls whose real usage never arrived."""
     def __init__(
         self,
         *,
@@ -237,10 +711,11 @@ class TeamUsage(_message.Message):
         day_tokens: _builtins.int = ...,
         leased_micro_usd: _builtins.int = ...,
         forfeited_micro_usd: _builtins.int = ...,
+        estimated_micro_usd: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["day_tokens", b"day_tokens", "forfeited_micro_usd", b"forfeited_micro_usd", "leased_micro_usd", b"leased_micro_usd", "month_micro_usd", b"month_micro_usd", "team", b"team"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["day_tokens", b"day_tokens", "estimated_micro_usd", b"estimated_micro_usd", "forfeited_micro_usd", b"forfeited_micro_usd", "leased_micro_usd", b"leased_micro_usd", "month_micro_usd", b"month_micro_usd", "team", b"team"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

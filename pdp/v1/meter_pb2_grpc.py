@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MeterServiceStub:
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database.
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class MeterServiceStub:
 
 
 class MeterServiceServicer:
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database.
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database.
     """
 
     def Admit(self, request, context):
@@ -104,7 +104,7 @@ def add_MeterServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MeterService:
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database.
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MeterServiceStub:
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database."""
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -42,7 +42,7 @@ class MeterServiceStub:
 
 @_typing.type_check_only
 class MeterServiceAsyncStub(MeterServiceStub):
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database."""
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Admit: _aio.UnaryUnaryMultiCallable[_meter_pb2.AdmitRequest, _meter_pb2.AdmitResponse]  # type: ignore[assignment]
@@ -53,7 +53,7 @@ class MeterServiceAsyncStub(MeterServiceStub):
     """What the whole fleet has reported for a team."""
 
 class MeterServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Enforces the limits that TeamLimits reports, across every sidecar that shares a database."""
+    """Enforces budgets, quotas, rates and concurrency across every sidecar that shares a database."""
 
     @_abc_1.abstractmethod
     def Admit(

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.policies import allow, budget, policy, rate, save
 from tests.support.authoring import pdp
-from tests.support.policies import allow, budget, policy, rate, save
 
 ML = policy("ml", allow("small"), team="ml")
 MODELS = {"small": {"aliases": ["fast"]}, "large": {}}

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+from harness.policies import allow, budget, policy, rate
 from tests.support.authoring import pdp
-from tests.support.policies import allow, budget, policy, rate
 
 ROOT = Path(__file__).parents[2]
 KINDS = ["policy", "config", "test"]

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.policies import allow, budget, policy, rate
+from harness.sidecars import write_setup
 from pdp.v1 import admin_pb2
 from tests.support.authoring import pdp
-from tests.support.policies import allow, budget, policy, rate
-from tests.support.sidecars import write_setup
 from tests.test_decision_cases import documents, each_group, expected
 
 POLICIES = [

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from harness.policies import allow, budget, policy, rate, save
 from tests.support.authoring import pdp
-from tests.support.policies import allow, budget, policy, rate, save
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.policies import allow, budget, policy, rate, save
+from harness.sidecars import clean_environ
 from tests.support.authoring import pdp
-from tests.support.policies import allow, budget, policy, rate, save
-from tests.support.sidecars import clean_environ
 
 MODELS = {"models": {"claude-sonnet": {"aliases": ["sonnet"]}}}
 BASE = {"teams": {"ml": {"rpm": 10, "budgetMilliUSD": 5000}}}

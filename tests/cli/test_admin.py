@@ -3,13 +3,13 @@ import re
 
 import pytest
 
+from harness.sidecars import TOKEN
+from harness.waiting import free_port
 from pdp.cli.remote import Admin
 from pdp.core.errors import Unavailable
 from pdp.store.database import Database
 from pdp.v1 import admin_pb2 as pb
 from tests.support.admin import admin_cli, apply, audit, authorize, callers, overrides, pdp, token_of
-from tests.support.sidecars import TOKEN
-from tests.support.waiting import free_port
 
 
 def rows(table):

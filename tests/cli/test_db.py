@@ -5,10 +5,10 @@ from urllib.parse import quote
 import pytest
 from psycopg.sql import SQL, Identifier, Literal
 
+from harness.sidecars import run_pdp
 from pdp.store.migrations import MIGRATIONS
 from tests.support.admin import at_once, bind, pdp, sql
 from tests.support.records import findings, inserts
-from tests.support.sidecars import run_pdp
 
 NEWEST = len(MIGRATIONS)
 ROLES = "--runtime-role", "pdp_runtime", "--sidecar-role", "pdp_sidecar"

@@ -1,7 +1,7 @@
 import json
 
-from tests.support.sidecars import run_pdp
-from tests.support.waiting import eventually, free_port
+from harness.sidecars import run_pdp
+from harness.waiting import eventually, free_port
 
 
 def test_status_shows_the_state_and_exits_1_once_a_source_fails(start):

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import grpc
 import pytest
 
+from harness.policies import allow, policy, rate
+from harness.waiting import eventually, free_port
 from pdp.client import AsyncClient, BadTlsFile, Error, Reading, Tls, Unavailable
 from tests.support.certificates import Authority
-from tests.support.policies import allow, policy, rate
-from tests.support.waiting import eventually, free_port
 
 EVERY_CALL = {
     "allows": {"team": "ml", "model": "small"},

@@ -4,8 +4,8 @@ from threading import Event
 
 import pytest
 
+from harness.policies import allow, budget, policy
 from pdp.client import AsyncClient, Refused
-from tests.support.policies import allow, budget, policy
 
 REQUEST = {"team": "ml", "model": "small", "tokens": 100, "micro_usd": 5000}
 

@@ -4,8 +4,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.programs import ROOT
-from tests.support.waiting import free_port
+from harness.programs import ROOT
+from harness.waiting import free_port
 
 PRE_FORK_SERVER = """
 import asyncio, os, signal, sys

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.policies import allow, budget, policy, rate
 from pdp.core import access
-from tests.support.policies import allow, budget, policy, rate
 from tests.support.snapshots import snapshot_of
 
 ALIASES = {"fast": "a-1", "a-fake": "b-1"}

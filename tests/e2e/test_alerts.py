@@ -6,7 +6,7 @@ import pytest
 import yaml
 from filelock import FileLock
 
-from tests.support.programs import ROOT, TOOLS, missing
+from harness.programs import ROOT, TOOLS, missing
 
 RULES = ROOT / "deploy/prometheus/alerts.yaml"
 FILES, DATABASE = 'source="files"', 'source="database"'

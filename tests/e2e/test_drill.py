@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from drill.faults import KINDS
-from tests.support.postgres import programs
-from tests.support.programs import ROOT
+from harness.postgres import programs
+from harness.programs import ROOT
 
 
 @pytest.mark.timeout(600)

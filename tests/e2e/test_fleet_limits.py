@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
+from harness.policies import budget, policy, rate
 from pdp.client import Unavailable
-from tests.support.policies import budget, policy, rate
 
 CAP = 2_000_000
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.programs import ROOT
+from harness.waiting import eventually
 from pdp import __version__
 from pdp.client import Client
 from tests.support.kubernetes import Pod, api_server, install_image, render
-from tests.support.programs import ROOT
-from tests.support.waiting import eventually
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 WORKLOADS = [("Deployment", "gateway"), ("Deployment", "pdp-admin"), ("Job", "pdp-migrate")]

@@ -12,15 +12,15 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.policies import allow, budget, policy, save
+from harness.postgres import PASSWORD
+from harness.sidecars import TOKEN, SidecarProcess, run_pdp, write_setup
+from harness.waiting import eventually, free_port
 from pdp.client import Client, Tls, Unavailable
 from pdp.server.decision_log import MAX_QUEUED
 from pdp.server.listener import host_and_port
 from pdp.v1 import decision_pb2 as pb
 from tests.support.certificates import Authority
-from tests.support.policies import allow, budget, policy, save
-from tests.support.postgres import PASSWORD
-from tests.support.sidecars import TOKEN, SidecarProcess, run_pdp, write_setup
-from tests.support.waiting import eventually, free_port
 
 QUESTION = pb.Question(allows={"caller": {"team": "ml"}, "model": "small"})
 # The promise is 5 s after the drain. This leaves room for a loaded machine, and still catches grpcio's own waits.

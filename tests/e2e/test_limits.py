@@ -8,10 +8,10 @@ import pytest
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest
 from envoy.service.auth.v3.external_auth_pb2_grpc import AuthorizationStub
 
+from harness.policies import allow, policy
+from harness.sidecars import clean_environ, status
 from pdp.v1 import admin_pb2
 from pdp.v1 import decision_pb2 as pb
-from tests.support.policies import allow, policy
-from tests.support.sidecars import clean_environ, status
 
 MIB = 2**20
 _CAPPED = ["sh", "-c", 'ulimit -d 1048576 && ulimit -t 40 && ulimit -c 0 && exec "$@"', "sh"]

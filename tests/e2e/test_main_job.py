@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from tests.support.policies import allow, policy, save
-from tests.support.programs import ROOT, program
-from tests.support.sidecars import ANY_PORT, SidecarProcess, run_pdp, write_setup
-from tests.support.waiting import eventually, free_port
+from harness.policies import allow, policy, save
+from harness.programs import ROOT, program
+from harness.sidecars import ANY_PORT, SidecarProcess, run_pdp, write_setup
+from harness.waiting import eventually, free_port
 
 
 @pytest.fixture

@@ -9,20 +9,20 @@ from functools import cache
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest
 from sqlalchemy import create_engine
 
+from harness.policies import allow, budget, policy, rate
+from pdp.config import Envoy
 from pdp.core.errors import Invalid
 from pdp.core.rules import Dimension
 from pdp.core.serving import export_document, import_document
 from pdp.core.snapshot import index_files
-from pdp.gateways.envoy.request import read
-from pdp.policy.config import Envoy
 from pdp.policy.fields import duration_seconds, whole_number
 from pdp.policy.parse import parse
 from pdp.policy.problems import Problem, Refused
+from pdp.server.envoy.request import read
 from pdp.settings import load_settings
 from pdp.store import audit, teams
 from pdp.store.pages import Page
 from pdp.store.tables import metadata
-from tests.support.policies import allow, budget, policy, rate
 
 LONGEST_MESSAGE = 2000
 

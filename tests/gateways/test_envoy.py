@@ -13,9 +13,9 @@ import pytest
 
 from demo import programs, tokens
 from demo.provider import TEXT, Provider
+from harness.policies import allow, policy, rate, save
+from harness.programs import ROOT
 from tests.support.model_clients import anthropic_client, openai_client, prompt, send
-from tests.support.policies import allow, policy, rate, save
-from tests.support.programs import ROOT
 
 SMALL, BIG = "claude-haiku-4-5", "claude-opus-4-6"
 CHAT = "/v1/chat/completions"

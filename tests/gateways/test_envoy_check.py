@@ -7,15 +7,15 @@ import sys
 import pytest
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 
+from harness.sidecars import run_pdp, status, write_setup
 from pdp.app import App
 from pdp.client.channel import open_channel
+from pdp.config import Envoy
 from pdp.core.errors import Exhausted, Invalid
-from pdp.gateways.envoy.request import read
-from pdp.live.meter import LiveMeter
-from pdp.policy.config import Envoy
+from pdp.live.metering import LiveMeter
+from pdp.server.envoy.request import read
 from pdp.server.lanes import Lane
 from pdp.settings import load_settings
-from tests.support.sidecars import run_pdp, status, write_setup
 
 CHECK = "/envoy.service.auth.v3.Authorization/Check"
 

@@ -14,11 +14,11 @@ import pytest
 import yaml
 
 from demo.provider import TEXT, Provider
-from tests.support import litellm_proxy
+from harness import litellm_proxy
+from harness.policies import allow, budget, policy, rate
+from harness.sidecars import Sidecar, write_setup
+from harness.waiting import eventually
 from tests.support.model_clients import anthropic_client, openai_client, prompt, send
-from tests.support.policies import allow, budget, policy, rate
-from tests.support.sidecars import Sidecar, write_setup
-from tests.support.waiting import eventually
 
 # The first test may have to install LiteLLM.
 pytestmark = pytest.mark.timeout(1200)

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from demo.provider import Provider
-from tests.support import litellm_proxy
+from harness import litellm_proxy
+from harness.policies import allow, policy, rate
 from tests.support.model_clients import prompt, send
-from tests.support.policies import allow, policy, rate
 
 # The first test may have to install LiteLLM.
 pytestmark = pytest.mark.timeout(1200)

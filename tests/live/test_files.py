@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
+from harness.policies import allow, policy, save
+from harness.sidecars import write_setup
+from pdp import loader
 from pdp.core import access
 from pdp.live.files import FileChannel
-from pdp.policy import loader
-from pdp.policy.watcher import STILL_SECONDS
+from pdp.live.watcher import STILL_SECONDS
 from pdp.settings import load_settings
-from tests.support.policies import allow, policy, save
-from tests.support.sidecars import write_setup
 
 
 class Files:

@@ -5,9 +5,9 @@ from threading import Event
 
 import pytest
 
+from harness.policies import policy, rate
 from pdp.store import caps
 from pdp.v1 import admin_pb2 as pb
-from tests.support.policies import policy, rate
 
 ENV = {"PDP_USAGE_CAP_5H_PCT": "85"}
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from harness.policies import allow, budget, policy, rate
 from pdp.core.rules import Dimension
 from pdp.policy.parse import parse
 from pdp.policy.problems import Problem
-from tests.support.policies import allow, budget, policy, rate
 from tests.support.snapshots import snapshot_of
 
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from harness.policies import allow, policy, save
 from pdp.core.errors import Invalid
-from pdp.policy.loader import Loader
-from tests.support.policies import allow, policy, save
+from pdp.loader import Loader
 from tests.support.snapshots import load
 
 

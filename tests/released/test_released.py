@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.sidecars import Sidecar
+from harness.waiting import eventually
 from pdp.store.migrations import MIGRATIONS
 from pdp.store.tables import metadata
 from pdp.v1 import admin_pb2 as pb
@@ -18,8 +20,6 @@ from pdp.v1 import decision_pb2, meter_pb2
 from tests.conftest import POSTGRES_VERSIONS
 from tests.support.admin import admin_cli, audit, authorize, binding_request, pdp, sql
 from tests.support.records import ROWS, findings, migrate
-from tests.support.sidecars import Sidecar
-from tests.support.waiting import eventually
 
 RELEASE = Path(__file__).parent / "0.1.0"
 SCHEMA_VERSION = 4

@@ -3,11 +3,11 @@ from threading import Event
 
 import pytest
 
+from harness.sidecars import status
 from pdp.store import projects
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2, project_pb2
 from tests.support.admin import authorize, bind, sql
-from tests.support.sidecars import status
 
 # Spelled out apart from the product's table, so that a change to either shows.
 READS = {"project.read", "policy.read", "usage.read", "run.read"}

@@ -2,11 +2,11 @@ from queue import SimpleQueue
 
 import pytest
 
+from harness.policies import allow, budget, policy
+from harness.sidecars import status
 from pdp import __version__
 from pdp.v1 import admin_pb2
 from pdp.v1 import decision_pb2 as pb
-from tests.support.policies import allow, budget, policy
-from tests.support.sidecars import status
 
 SMALL = {"caller": {"team": "ml"}, "model": "small"}
 

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.waiting import eventually
 from pdp.core.errors import Invalid
 from pdp.core.serving import Serving
 from pdp.server import decision_log
 from pdp.server.decision_log import DecisionLog
 from pdp.v1 import decision_pb2 as pb
-from tests.support.waiting import eventually
 
 
 def entries(file):

@@ -7,13 +7,13 @@ from threading import Event
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.postgres import PASSWORD
+from harness.programs import program
+from harness.sidecars import TOKEN, status
+from harness.waiting import eventually, free_port
 from pdp.client import Client
 from pdp.server import http
 from pdp.server.listener import host_and_port
-from tests.support.postgres import PASSWORD
-from tests.support.programs import program
-from tests.support.sidecars import TOKEN, status
-from tests.support.waiting import eventually, free_port
 
 SERVICES = ["", *(f"pdp.v1.{name}Service" for name in ("Decision", "Meter", "Project", "Admin"))]
 WITHOUT_THE_DATABASE = ["", "pdp.v1.DecisionService"]

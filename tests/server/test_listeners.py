@@ -7,13 +7,13 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.sidecars import status
+from harness.waiting import eventually
 from pdp.client import Client
 from pdp.core.errors import Invalid
 from pdp.server import listener
 from pdp.v1 import admin_pb2, decision_pb2
 from tests.support.certificates import Authority
-from tests.support.sidecars import status
-from tests.support.waiting import eventually
 
 ASK = decision_pb2.AllowsRequest(caller={"team": "ml"}, model="small")
 

@@ -1,12 +1,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from harness.policies import budget, policy, rate
+from harness.sidecars import status
+from harness.waiting import eventually
 from pdp.core.metering import meter
 from pdp.v1 import admin_pb2
 from pdp.v1 import meter_pb2 as pb
-from tests.support.policies import budget, policy, rate
-from tests.support.sidecars import status
-from tests.support.waiting import eventually
 
 ML = {"caller": {"team": "ml"}, "model": "m"}
 

@@ -3,11 +3,11 @@ from math import inf
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.policies import allow, policy, save
+from harness.sidecars import status
+from harness.waiting import eventually, free_port
 from pdp import __version__
 from pdp.v1 import decision_pb2 as pb
-from tests.support.policies import allow, policy, save
-from tests.support.sidecars import status
-from tests.support.waiting import eventually, free_port
 
 
 def scrape(sidecar, name):

@@ -8,11 +8,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.sidecars import run_pdp, write_setup
 from pdp.client import Client, Tls
 from pdp.client.channel import open_channel
 from pdp.core.errors import Invalid
 from tests.support.certificates import Authority
-from tests.support.sidecars import run_pdp, write_setup
 
 
 @pytest.fixture

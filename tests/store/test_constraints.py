@@ -6,12 +6,12 @@ import psycopg
 import pytest
 from psycopg.errors import InsufficientPrivilege
 
+from harness.waiting import eventually
 from pdp.store.tables import metadata
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2, meter_pb2
 from tests.support.admin import authorize, bind, sql
 from tests.support.records import inserts, migrate
-from tests.support.waiting import eventually
 
 REFUSED = (sqlite3.IntegrityError, psycopg.IntegrityError)
 APPEND_ONLY = {

@@ -1,12 +1,12 @@
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.postgres import PASSWORD
+from harness.sidecars import status
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import authorize, pdp, sql
-from tests.support.postgres import PASSWORD
 from tests.support.records import findings, inserts, migrate
-from tests.support.sidecars import status
 
 ANYWHERE = {
     "DROP TABLE rate_buckets": "table rate_buckets is missing",

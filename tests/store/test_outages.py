@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from harness.postgres import PASSWORD, Postgres
+from harness.sidecars import status
+from harness.waiting import eventually
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import apply, authorize, bind, callers, overrides, pdp, token_of
 from tests.support.certificates import Authority
-from tests.support.postgres import PASSWORD, Postgres
-from tests.support.sidecars import status
-from tests.support.waiting import eventually
 
 
 def decisions(sidecar):

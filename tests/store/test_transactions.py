@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 from sqlalchemy import text
 
+from harness.sidecars import status
+from harness.waiting import eventually
 from pdp.core.errors import Forbidden, Unavailable
 from pdp.core.roles import Actor, Role, Subject
 from pdp.store import bindings, projects
@@ -13,8 +15,6 @@ from pdp.store.tables import metadata
 from pdp.v1 import admin_pb2 as pb
 from tests.support.admin import apply, authorize, bind, overrides, owner_connection, sql
 from tests.support.records import migrate
-from tests.support.sidecars import status
-from tests.support.waiting import eventually
 
 ROOT, KIM = Actor(Subject.parse("system:root"), True), Actor(Subject.parse("user:kim"), False)
 MANY_BINDINGS = """

@@ -14,11 +14,11 @@ from uuid import uuid4
 import grpc
 import psycopg
 
+from harness.sidecars import TOKEN, clean_environ
 from pdp.cli.admin.values import subject
 from pdp.cli.main import main
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import project_pb2
-from tests.support.sidecars import TOKEN, clean_environ
 
 
 def token_of(name):

@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 import pytest
 
+from harness.sidecars import clean_environ
 from pdp.cli.main import main
-from tests.support.sidecars import clean_environ
 
 
 class Result(NamedTuple):

@@ -17,9 +17,9 @@ from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 import yaml
 from packaging.requirements import Requirement
 
+from harness.programs import ROOT, missing, program
+from harness.waiting import eventually, free_port
 from tests.support.certificates import Authority
-from tests.support.programs import ROOT, missing, program
-from tests.support.waiting import eventually, free_port
 
 
 def render(folder):

@@ -4,11 +4,11 @@ from contextlib import closing
 
 from sqlalchemy import Column, Text
 
+from harness.postgres import ROLES
 from pdp.store import contract
 from pdp.store.database import Database
 from pdp.store.migrate import to_version
 from pdp.store.migrations import MIGRATIONS, Migration
-from tests.support.postgres import ROLES
 
 _AT = "'2026-01-02 03:04:05.000000'"
 ROWS = {

@@ -11,8 +11,9 @@ from typer import Argument, Option
 from pdp.cli.admin import values
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Admin, listing_group, with_remote
+from pdp.core.counters import dollars
 from pdp.core.errors import Invalid, NotFound, Stale
-from pdp.core.rules import MICRO_PER_MILLI, dollars
+from pdp.core.rules import MICRO_PER_MILLI
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from pdp.cli.admin import values
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Admin, listing_group, with_remote
-from pdp.core.rules import dollars
+from pdp.core.counters import dollars
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN, Limit, TeamLimitsResponse
 from pdp.v1.meter_pb2 import TeamUsage

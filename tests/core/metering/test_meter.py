@@ -1,5 +1,7 @@
 import pytest
 
+from harness.policies import allow, budget, policy, rate
+from harness.waiting import FakeClock
 from pdp.core.access import Reason
 from pdp.core.errors import NotFound
 from pdp.core.limits import Team
@@ -10,9 +12,7 @@ from pdp.core.rules import Dimension
 from pdp.core.serving import Serving
 from pdp.core.snapshot import Stored
 from tests.support.fleet import Fleet
-from tests.support.policies import allow, budget, policy, rate
 from tests.support.snapshots import snapshot_of
-from tests.support.waiting import FakeClock
 
 DECEMBER = Key("ml", BUDGET, "2026-12")
 

@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
+from harness.policies import budget, policy, rate
 from tests.support.fleet import Fleet
-from tests.support.policies import budget, policy, rate
 from tests.support.snapshots import snapshot_of
 
 

@@ -6,14 +6,14 @@ from random import Random
 
 import pytest
 
+from harness.policies import budget, policy
+from harness.waiting import FakeClock
 from pdp.core.access import Reason
 from pdp.core.limits import Team
 from pdp.core.metering.ledger import Key, periods
 from pdp.core.metering.meter import BUDGET, QUOTA, Waiter
 from tests.support.fleet import Fleet
-from tests.support.policies import budget, policy
 from tests.support.snapshots import snapshot_of
-from tests.support.waiting import FakeClock
 
 NEW_YEAR = 1_798_761_600
 STEP, INTERVAL, QUOTA_TOKENS = 0.25, 10, 300_000

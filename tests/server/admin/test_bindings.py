@@ -1,10 +1,10 @@
 import json
 from functools import partial
 
+from harness.sidecars import status
 from pdp.cli.admin.values import subject
 from pdp.v1 import admin_pb2 as pb
 from tests.support.admin import at_once, audit, authorize, bind, binding_request, callers, token_of
-from tests.support.sidecars import status
 
 
 def history(admin, project="default", **filters):

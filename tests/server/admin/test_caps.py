@@ -1,11 +1,11 @@
 import json
 from functools import partial
 
+from harness.sidecars import status
+from harness.waiting import eventually
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import at_once, audit, sql
-from tests.support.sidecars import status
-from tests.support.waiting import eventually
 
 
 def update(sidecar, clear=(), **percentages):

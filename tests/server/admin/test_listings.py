@@ -1,9 +1,9 @@
 from base64 import urlsafe_b64encode
 
+from harness.sidecars import status
 from pdp.cli.admin.values import subject
 from pdp.v1 import admin_pb2 as pb
 from tests.support.admin import apply, audit, bind, callers, overrides, sql, token_of
-from tests.support.sidecars import status
 
 LISTINGS = [
     ("ListTeams", pb.ListTeamsRequest, {}, "teams", 5),

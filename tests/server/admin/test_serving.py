@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
+from harness.sidecars import status
 from pdp.core import access
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import apply, at_once, audit, callers, overrides, previewed, sql
-from tests.support.sidecars import status
 
 
 def config(admin):

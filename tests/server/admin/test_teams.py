@@ -1,10 +1,10 @@
 import json
 from functools import partial
 
+from harness.sidecars import status
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import at_once, audit
-from tests.support.sidecars import status
 
 
 def put(sidecar, name="ml", expected_version=None, **fields):

@@ -4,13 +4,13 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.sidecars import TOKEN, status
 from pdp.core.errors import Invalid
 from pdp.server.tokens import Tokens
 from pdp.settings import TOKEN_FILE
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1.admin_pb2_grpc import AdminServiceStub
 from tests.support.admin import audit, binding_request, callers, overrides, previewed, token_of
-from tests.support.sidecars import TOKEN, status
 
 EMPTY_REQUESTS = {
     method.name: GetMessageClass(method.input_type)()

@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from harness.programs import from_conda_forge, missing
+from harness.waiting import eventually, free_port
 from pdp.store.database import Database
 from pdp.store.migrate import to_version
-from tests.support.programs import from_conda_forge, missing
-from tests.support.waiting import eventually, free_port
 
 PASSWORD = "hunter2-never-shown"
 ROLES = {"pdp_runtime": "runtime", "pdp_sidecar": "sidecar"}

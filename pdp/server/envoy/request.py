@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from pdp.config import Envoy
 from pdp.core.errors import Invalid
 from pdp.core.names import check_name, quoted
-from pdp.policy.config import Envoy
 
 _JWT_FILTER = "envoy.filters.http.jwt_authn"
 _JSON = re.compile(r'application/json( *; *charset="?utf-?8"?)?', re.IGNORECASE)

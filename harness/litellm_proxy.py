@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import yaml
 from filelock import FileLock
 
-from tests.support.programs import ROOT, TOOLS, missing
-from tests.support.sidecars import clean_environ
-from tests.support.waiting import eventually, free_port
+from harness.programs import ROOT, TOOLS, missing
+from harness.sidecars import clean_environ
+from harness.waiting import eventually, free_port
 
 VERSION = "1.108.22"
 EXAMPLE = ROOT / "deploy/litellm"

@@ -13,13 +13,13 @@ from urllib.request import ProxyHandler, build_opener
 import grpc
 import pytest
 
+from harness.policies import allow, policy, save
+from harness.waiting import eventually
 from pdp.app import App
 from pdp.client import Client
 from pdp.client.channel import open_channel
 from pdp.settings import load_settings
 from pdp.v1 import admin_pb2_grpc, decision_pb2_grpc, meter_pb2_grpc, project_pb2_grpc
-from tests.support.policies import allow, policy, save
-from tests.support.waiting import eventually
 
 TOKEN = "bootstrap-token-never-shown"
 ANY_PORT = "127.0.0.1:0"

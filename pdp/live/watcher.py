@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pdp.policy.loader import Loader, PolicySet
+from pdp.loader import Loader, PolicySet
 from pdp.policy.problems import Refused
 from pdp.policy.scan import Scan
 

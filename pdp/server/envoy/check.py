@@ -10,13 +10,13 @@ import grpc
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError
 
+from pdp.config import Envoy
 from pdp.core.access import Caller
 from pdp.core.errors import Exhausted, Invalid, Unavailable
 from pdp.core.metering.admission import Request
-from pdp.gateways.envoy.request import headers_of, read
 from pdp.live.state import State
-from pdp.policy.config import Envoy
 from pdp.server.decision_log import DecisionLog
+from pdp.server.envoy.request import headers_of, read
 from pdp.server.lanes import Lane
 from pdp.server.meter import Admitter
 from pdp.server.metrics import Metrics

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 # Outside the checkout, where the unprivileged user that runs PostgreSQL can read it.
 TOOLS = Path(os.environ.get("TEST_TOOLS", Path(tempfile.gettempdir(), f"pdp-tools-{os.getuid()}")))
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
+from pdp.config import Config, read_config
 from pdp.core.names import quoted
 from pdp.core.rules import Dimension, Policy, location
 from pdp.core.snapshot import FileRules, index_files
 from pdp.policy.child import parse_all, parse_all_in_child
-from pdp.policy.config import Config, read_config
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.scan import Identity, Scan, scan
 from pdp.policy.tree import read_bytes

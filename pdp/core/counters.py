@@ -1,0 +1,81 @@
+"""What a limit is a number on. A counter is named by what it counts, never by a rule."""
+
+from enum import StrEnum
+from typing import NamedTuple, assert_never
+
+from pdp.core.names import quoted
+
+
+class Unit(StrEnum):
+    MICRO_USD = "micro_usd"
+    TOKENS = "tokens"
+    REQUESTS = "requests"
+
+    def show(self, value: int) -> str:
+        """An amount as people read it."""
+        return dollars(value) if self is Unit.MICRO_USD else f"{value:,}"
+
+
+class Window(StrEnum):
+    MINUTE = "minute"
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+    IN_FLIGHT = "in_flight"
+
+    @property
+    def is_calendar(self) -> bool:
+        return self not in (Window.MINUTE, Window.IN_FLIGHT)
+
+
+class Scope(NamedTuple):
+    """Whose calls are counted. With no field set, everyone's."""
+
+    # None is any team, and "" is callers that have none. Likewise for the user.
+    team: str | None = None
+    user: str | None = None
+    group: str = ""
+    # Sorted allow-list entries with aliases resolved. Empty is every model.
+    models: tuple[str, ...] = ()
+
+    def covers_model(self, model: str) -> bool:
+        return not self.models or any(
+            model.startswith(entry[:-1]) if entry.endswith("*") else model == entry for entry in self.models
+        )
+
+    def __str__(self) -> str:
+        names = [
+            f"{kind} {quoted(name)}" if name else f"all callers with no {kind}"
+            for kind, name in (("user", self.user), ("team", self.team), ("group", self.group or None))
+            if name is not None
+        ]
+        whom = " in ".join(names) or "everyone"
+        return f"{whom} on {', '.join(self.models)}" if self.models else whom
+
+
+class Counter(NamedTuple):
+    scope: Scope
+    unit: Unit
+    window: Window
+
+    def describe(self, value: int) -> str:
+        """Such as "monthly budget of $50.00 for user 'kim' in team 'research'"."""
+        shown = self.unit.show(value)
+        match self.window:
+            case Window.MINUTE:
+                what = f"rate of {shown} {self.unit} a minute"
+            case Window.IN_FLIGHT:
+                what = f"limit of {shown} calls at once"
+            case Window.DAY | Window.WEEK | Window.MONTH:
+                every = "daily" if self.window is Window.DAY else f"{self.window}ly"
+                money = self.unit is Unit.MICRO_USD
+                what = f"{every} budget of {shown}" if money else f"{every} quota of {shown} {self.unit}"
+            case _:
+                assert_never(self.window)
+        return f"{what} for {self.scope}"
+
+
+def dollars(micro_usd: int) -> str:
+    whole, fraction = divmod(abs(micro_usd), 1_000_000)
+    digits = f"{fraction:06}".rstrip("0").ljust(2, "0")
+    return f"{'-' if micro_usd < 0 else ''}${whole:,}.{digits}"
