@@ -10,6 +10,9 @@ from pdp import __version__
 from pdp.config import OFF, Config
 from pdp.core.errors import Invalid
 from pdp.core.rules import Dimension
+from pdp.engine.decision_log import DecisionLog
+from pdp.engine.engine import Engine
+from pdp.engine.methods import Pace
 from pdp.live.clock import Clock
 from pdp.live.files import FileChannel
 from pdp.live.loop import Loop
@@ -18,14 +21,10 @@ from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.state import State
 from pdp.server.admin import AdminService
-from pdp.server.decision import DecisionService
-from pdp.server.decision_log import DecisionLog
 from pdp.server.health import Health
 from pdp.server.http import ProbeServer
 from pdp.server.listener import Listener
-from pdp.server.meter import MeterService
 from pdp.server.metrics import Metrics
-from pdp.server.project import ProjectService
 from pdp.server.tls import Certificates
 from pdp.server.tokens import Tokens
 from pdp.settings import Settings
@@ -63,7 +62,8 @@ class App:
         meter = LiveMeter(holder, readings, database, clock)
         self.state = State(clock, holder, self.files.source, database, resolver, readings, meter)
         self.decision_log = None if config.decision_log == OFF else DecisionLog(config.decision_log, clock)
-        self._metrics = Metrics(self.state, self.decision_log)
+        self.engine = Engine(self.state, self.decision_log)
+        self._metrics = Metrics(self.state, self.engine.recorder)
 
         certificates = Certificates(config.tls) if config.tls.model_fields_set else None
         self.decisions = self._decision_listener(envoy)
@@ -133,17 +133,14 @@ class App:
 
     def _decision_listener(self, envoy: bool) -> Listener:
         listener = Listener(self._metrics, _ENVOY_REQUEST_BYTES) if envoy else Listener(self._metrics)
-        parts = self.state, self._metrics, self.decision_log
         database_calls = listener.lane("database calls", threads=4, backlog=508)
         admissions = listener.lane("admissions", threads=128, backlog=1920)
-        add = listener.router.add
-        add("pdp.v1.DecisionService", DecisionService(*parts), {"DecideStream": listener.streams})
-        add("pdp.v1.MeterService", MeterService(*parts), {"Admit": admissions, "TeamUsage": database_calls})
-        add("pdp.v1.ProjectService", ProjectService(*parts), database_calls)
+        lanes = {Pace.MAY_WAIT: admissions, Pace.BLOCKS: database_calls}
+        listener.router.add_methods(self.engine.methods, lanes, listener.streams)
         if envoy:
             from pdp.server.envoy.check import SERVICE, Authorization
 
-            handlers = Authorization(*parts, self._config.envoy, admissions).handlers()
+            handlers = Authorization(self.engine, self._metrics, self._config.envoy, admissions).handlers()
             listener.router.add_handlers(SERVICE, handlers)
         return listener
 

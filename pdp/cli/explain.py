@@ -106,7 +106,7 @@ def _from_server(remote: Remote, team: str, user: str, key: list[str] | None, mo
 
 def _from_files(setup: "Setup", team: str, user: str, key: list[str] | None, model: str) -> _Explanation:
     from pdp.authoring.explain import allow_lists, limit_origins, usable_models
-    from pdp.server.wire import limits_message
+    from pdp.engine.wire import limits_message
 
     snapshot = setup.snapshot
     caller = access.identify(snapshot, team, user, key)

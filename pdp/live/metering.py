@@ -2,8 +2,9 @@
 
 import secrets
 import time
+from concurrent.futures import Future
 from contextlib import suppress
-from threading import Condition, Lock
+from threading import Lock, Timer
 
 from pdp.core.errors import Unavailable
 from pdp.core.metering.admission import Admission, Now, Request, screen
@@ -36,20 +37,22 @@ class LiveMeter:
         self._boot_id = secrets.token_hex(12)
         self._meter = Meter(secret=secrets.token_bytes(32))
         self._lock = Lock()
-        self._decided = Condition(self._lock)
+        # In the order of arrival, each with the moment at which to give up on the database.
+        self._waiting: dict[Waiter, tuple[Future[Admission], float]] = {}
+        self._timer: Timer | None = None
         self._prune_at = clock.monotonic() + _PRUNE_SECONDS * secrets.randbelow(100) / 100
 
     @property
     def open_tickets(self) -> int:
         return len(self._meter.tickets)
 
-    def admit(self, snapshot: Snapshot, request: Request, credential: str = "") -> Admission:
+    def admit(self, snapshot: Snapshot, request: Request, credential: str = "") -> Admission | Future[Admission]:
         screened = screen(snapshot, request, self._readings.of(credential), self._clock.time())
         with self._lock:
             now = self._now()
             outcome = self._meter.admit(snapshot, request, screened, now)
             self._wake_if_due(now)
-            return self._await(outcome) if isinstance(outcome, Waiter) else outcome
+            return self._enqueue(outcome) if isinstance(outcome, Waiter) else outcome
 
     def settle(self, ticket: str, tokens: int | None, micro_usd: int | None) -> None:
         with self._lock:
@@ -66,9 +69,9 @@ class LiveMeter:
         """Send one renewal, if one is due. Only one thread may call this."""
         with self._lock:
             renewal = self._meter.renewal(self._holder.snapshot, self._now())
-            if renewal is None:
-                self._decided.notify_all()
-                return False
+        if renewal is None:
+            self._answer_waiters()
+            return False
         grants = None
         try:
             grants = self._database.write(lambda connection: leases.renew(connection, self._boot_id, renewal))
@@ -82,12 +85,13 @@ class LiveMeter:
                     self._meter.failed(renewal, self._holder.snapshot, self._now())
                 else:
                     self._meter.renewed(renewal, grants, self._holder.snapshot, self._now())
-                self._decided.notify_all()
+            self._answer_waiters()
         return True
 
     def close(self) -> None:
         with self._lock:
             self._meter.close(self._holder.snapshot, self._now())
+        self._answer_waiters()
         while self.renew():  # A failure ends it, since the retry is not yet due.
             pass
 
@@ -103,13 +107,35 @@ class LiveMeter:
             # At least every second, so that tickets lapse on time.
             return min(1, max(0, self._meter.due_at - now))
 
-    def _await(self, waiter: Waiter) -> Admission:
+    def _enqueue(self, waiter: Waiter) -> Future[Admission]:
         self.waits += 1
-        if not self._decided.wait_for(lambda: waiter.outcome is not None, TOP_UP_SECONDS):
-            self._meter.give_up(self._holder.snapshot, self._now())
-            self._decided.notify_all()
-        assert waiter.outcome is not None
-        return waiter.outcome
+        self._waiting[waiter] = Future(), time.monotonic() + TOP_UP_SECONDS
+        if not self._timer:
+            self._check_in(TOP_UP_SECONDS)
+        return self._waiting[waiter][0]
+
+    def _check_in(self, seconds: float) -> None:
+        """One timer serves every waiter. The meter's own thread cannot, since a hung database holds it."""
+        self._timer = Timer(seconds, self._give_up_if_overdue)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _give_up_if_overdue(self) -> None:
+        with self._lock:
+            self._timer = None
+            if oldest := next(iter(self._waiting.values()), None):
+                if (left := oldest[1] - time.monotonic()) > 0:
+                    self._check_in(left)
+                else:
+                    self._meter.give_up(self._holder.snapshot, self._now())
+        self._answer_waiters()
+
+    def _answer_waiters(self) -> None:
+        with self._lock:
+            decided = [(self._waiting.pop(each)[0], each.outcome) for each in list(self._waiting) if each.outcome]
+        # Outside the lock, since whoever waits may go straight on to Settle.
+        for future, admission in decided:
+            future.set_result(admission)
 
     def _wake_if_due(self, now: Now) -> None:
         if self._meter.asking and self._meter.due_at <= now.monotonic:

@@ -1,7 +1,6 @@
 """Prometheus metrics. No label comes from request text."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
@@ -10,23 +9,18 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from pdp import __version__
+from pdp.engine.recorder import Recorder
 from pdp.live.state import State
-from pdp.server.decision_log import DecisionLog
 
 _LATENCY_BOUNDS = (0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0)
 
 
 class Metrics(Collector):
-    """Decisions are counted in plain numbers, and turned into metrics only when scraped.
+    """Calls are counted and timed in plain numbers, which become metrics only when scraped."""
 
-    prometheus-client's own counters lock, which costs a batch as much as its decisions do.
-    The GIL does not change hands within `+=` on a number in a list or dict.
-    """
-
-    def __init__(self, state: State, decision_log: DecisionLog | None) -> None:
+    def __init__(self, state: State, recorder: Recorder) -> None:
         self._state = state
-        self._decision_log = decision_log
-        self._decisions: dict[str, defaultdict[tuple[bool, str], int]] = {}
+        self._recorder = recorder
         self._latencies: dict[str, list[float]] = {}
         self._registry = CollectorRegistry()
         self.errors = Counter(
@@ -34,10 +28,6 @@ class Metrics(Collector):
         )
         ProcessCollector(registry=self._registry)
         self._registry.register(self)
-
-    def decisions(self, method: str) -> defaultdict[tuple[bool, str], int]:
-        """The method's counts, keyed by whether it allowed and the reason."""
-        return self._decisions.setdefault(method, defaultdict(int))
 
     def timer(self, method: str) -> Callable[[float], None]:
         # One count for each bucket, then the sum.
@@ -67,14 +57,14 @@ class Metrics(Collector):
         yield CounterMetricFamily("pdp_lease_top_ups", "Renewals that a request waited for.", meter.top_ups)
         yield CounterMetricFamily("pdp_lease_renewals", "Renewals that succeeded.", meter.source.successes)
         yield CounterMetricFamily("pdp_lease_failures", "Renewals that failed.", meter.source.failures)
-        if self._decision_log:
-            yield CounterMetricFamily("pdp_decision_log_dropped", "Lines not written.", self._decision_log.dropped)
+        yield CounterMetricFamily("pdp_limit_warnings", "Warnings that Admit gave.", self._recorder.warnings)
+        if log := self._recorder.log:
+            yield CounterMetricFamily("pdp_decision_log_dropped", "Lines not written.", log.dropped)
 
     def _calls(self) -> Iterator[Metric]:
         decisions = CounterMetricFamily("pdp_decisions", "Answers given.", labels=["method", "reason", "allowed"])
-        for method, counts in list(self._decisions.items()):
-            for (allowed, reason), count in list(counts.items()):
-                decisions.add_metric([method, reason, str(allowed).lower()], count)
+        for (method, allowed, reason), count in list(self._recorder.decisions.items()):
+            decisions.add_metric([method, reason, str(allowed).lower()], count)
         yield decisions
         latency = HistogramMetricFamily(
             "pdp_request_duration_seconds", "Time in the handler, without the transport.", labels=["method"]

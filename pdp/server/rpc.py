@@ -1,49 +1,24 @@
-"""Putting a service on a server. This is the one place where errors become gRPC statuses.
+"""Putting a service on a grpcio server.
 
 There are no interceptors: on this transport they cost more than a decision does.
 """
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from time import perf_counter
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from pdp.core import errors
+from pdp.engine.methods import Method, Pace, awaited
+from pdp.engine.statuses import Code, status_of
 from pdp.server.lanes import Lane
 from pdp.server.metrics import Metrics
 
-log = logging.getLogger(__name__)
-
 Behaviour = Callable[[Any, grpc.ServicerContext], Any]
-
-_STATUSES: Mapping[type[Exception], grpc.StatusCode] = {
-    errors.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
-    errors.NotFound: grpc.StatusCode.NOT_FOUND,
-    errors.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
-    errors.Stale: grpc.StatusCode.ABORTED,
-    errors.Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
-    errors.Forbidden: grpc.StatusCode.PERMISSION_DENIED,
-    errors.Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
-}
-
-
-def status_of(error: Exception) -> tuple[grpc.StatusCode, str]:
-    for kind, code in _STATUSES.items():
-        if isinstance(error, kind):
-            return code, str(error)
-    if isinstance(error, DecodeError):
-        return grpc.StatusCode.INVALID_ARGUMENT, "the request is not a valid protobuf message for this method"
-    if isinstance(error, grpc.RpcError):
-        return grpc.StatusCode.CANCELLED, "the client has gone"
-    log.error("a call failed unexpectedly", exc_info=error)
-    return grpc.StatusCode.INTERNAL, "the call failed unexpectedly; see the sidecar's log"
 
 
 class Router:
@@ -70,6 +45,17 @@ class Router:
         }
         self.add_handlers(service, handlers)
 
+    def add_methods(self, methods: Iterable[Method], lanes: Mapping[Pace, Lane], streams: Lane) -> None:
+        for service, its_methods in groupby(methods, lambda method: method.service):
+            rpcs = descriptor_pool.Default().FindServiceByName(service).methods_by_name
+            handlers = {
+                method.name: self._handler(
+                    rpcs[method.name], _behaviour(method), streams if method.streams else lanes.get(method.pace)
+                )
+                for method in its_methods
+            }
+            self.add_handlers(service, handlers)
+
     def add_handlers(self, service: str, handlers: dict[str, Any]) -> None:
         """For a service that builds its own handlers, because its failures must not become statuses."""
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
@@ -82,9 +68,10 @@ class Router:
         name = method.name if method.full_name.startswith("pdp.") else method.full_name
 
         def fail(error: Exception, context: grpc.ServicerContext) -> NoReturn:
-            code, message = status_of(error)
+            gone = isinstance(error, grpc.RpcError)
+            code, message = (Code.CANCELLED, "the client has gone") if gone else status_of(error)
             self._metrics.errors.labels(name, code.name).inc()
-            context.abort(code, message)
+            context.abort(grpc.StatusCode[code.name], message)
 
         def unary(data: bytes, context: grpc.ServicerContext) -> Any:
             started = perf_counter()
@@ -113,3 +100,17 @@ class Router:
             return grpc.unary_stream_rpc_method_handler(stream, response_serializer=serialize)
         observe = self._metrics.timer(name)
         return grpc.unary_unary_rpc_method_handler(unary, response_serializer=serialize)
+
+
+def _behaviour(method: Method) -> Behaviour:
+    call, undo = method.call, method.undo
+
+    def waiting(request: Any, context: grpc.ServicerContext) -> Any:
+        response = awaited(call(request))
+        if undo and not context.is_active():
+            undo(request, response)
+        return response
+
+    if method.streams:
+        return lambda requests, _: map(call, requests)
+    return waiting if method.pace is Pace.MAY_WAIT else lambda request, _: call(request)

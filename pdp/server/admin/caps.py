@@ -6,7 +6,7 @@ from pdp.core.caps import CAP_FIELDS, CapOverrides
 from pdp.core.errors import Invalid
 from pdp.core.names import check_name, quoted
 from pdp.core.roles import Actor
-from pdp.server import wire
+from pdp.engine import wire
 from pdp.server.admin.base import Calls
 from pdp.store import caps, readings
 from pdp.v1 import admin_pb2 as pb

@@ -5,7 +5,7 @@ import re
 from pdp.core.errors import Invalid
 from pdp.core.names import check_comment, check_identifier, check_name, quoted
 from pdp.core.roles import Actor
-from pdp.server import wire
+from pdp.engine import wire
 from pdp.server.admin.base import Calls, page_of
 from pdp.store import audit, usage
 from pdp.v1 import admin_pb2 as pb

@@ -3,7 +3,7 @@
 from pdp.core.errors import Invalid
 from pdp.core.names import check_identifier, check_project
 from pdp.core.roles import Actor, Role
-from pdp.server import wire
+from pdp.engine import wire
 from pdp.server.admin.base import Calls, by_project_role, page_of
 from pdp.store import bindings, projects
 from pdp.v1 import admin_pb2 as pb

@@ -8,7 +8,7 @@ from pdp.core.errors import Invalid
 from pdp.core.names import check_comment
 from pdp.core.roles import Actor
 from pdp.core.serving import CATALOG, Serving, check_overrides, export_document, import_document, preview_digest
-from pdp.server import wire
+from pdp.engine import wire
 from pdp.server.admin.base import Calls, page_of
 from pdp.store import serving
 from pdp.v1 import admin_pb2 as pb

@@ -11,15 +11,15 @@ from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse 
 from google.protobuf.message import DecodeError
 
 from pdp.config import Envoy
-from pdp.core.access import Caller
 from pdp.core.errors import Exhausted, Invalid, Unavailable
-from pdp.core.metering.admission import Request
-from pdp.live.state import State
-from pdp.server.decision_log import DecisionLog
+from pdp.engine.engine import Engine
+from pdp.engine.methods import awaited
+from pdp.engine.records import DecisionRecord
 from pdp.server.envoy.request import headers_of, read
 from pdp.server.lanes import Lane
-from pdp.server.meter import Admitter
 from pdp.server.metrics import Metrics
+from pdp.v1.decision_pb2 import Caller, Reason
+from pdp.v1.meter_pb2 import AdmitRequest
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,9 @@ _ERROR_TYPES = {403: "permission_error", 429: "rate_limit_error"}
 
 
 class Authorization:
-    def __init__(
-        self, state: State, metrics: Metrics, decision_log: DecisionLog | None, settings: Envoy, lane: Lane
-    ) -> None:
-        self._state = state
-        self._admitter = Admitter(_METHOD, state, metrics, decision_log)
-        self._counts = metrics.decisions(_METHOD)
+    def __init__(self, engine: Engine, metrics: Metrics, settings: Envoy, lane: Lane) -> None:
+        self._engine = engine
         self._observe = metrics.timer(_METHOD)
-        self._log = decision_log
         self._settings = settings
         self._lane = lane
 
@@ -68,19 +63,19 @@ class Authorization:
     def _decide(self, request: Any) -> Any:
         team, user, model = read(request, self._settings)
         if model is None:
-            self._counts[True, "passed"] += 1
+            self._engine.recorder.count(_METHOD, True, "passed")
             return _allowed()
-        asked = Request(Caller(team, user), model, wants_ticket=False)
-        admission = self._admitter.admit(self._state.holder.snapshot, asked)
+        asked = AdmitRequest(caller=Caller(team=team, user=user), model=model)
+        admission = awaited(self._engine.metering.Admit(asked, method=_METHOD, wants_ticket=False))
         if admission.allowed:
             return _allowed()
-        reason = admission.reason.name.lower()
-        return _denied(request, admission.http_status, reason, admission.message, admission.retry_after)
+        reason = Reason.Name(admission.reason).removeprefix("REASON_").lower()
+        wait = admission.retry_after.ToMilliseconds() / 1000 if admission.HasField("retry_after") else None
+        return _denied(request, admission.http_status, reason, admission.message, wait)
 
     def _refuse(self, request: Any, status: int, reason: str, message: str, retry_after: int | None = None) -> Any:
-        self._counts[False, reason] += 1
-        if self._log:
-            self._log.record(self._state.holder.snapshot, _METHOD, False, reason, message=message)
+        record = DecisionRecord(method=_METHOD, allowed=False, reason=reason, message=message)
+        self._engine.recorder.record(self._engine.state.holder.snapshot, record)
         return _denied(request, status, reason, message, retry_after)
 
 

@@ -7,18 +7,21 @@ import random
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
 
 from pdp.core.errors import Invalid
 from pdp.core.snapshot import Snapshot
+from pdp.engine.records import FORMAT, DecisionRecord
 from pdp.live.clock import Clock
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED = 20_000
+# A line holds the whole question, which may be long.
+MAX_QUEUED_BYTES = 32 * 1024 * 1024
 _FLUSH_SECONDS = 0.1
 _LINES_A_WRITE = 200
 _STANDARD_OUTPUT = "-"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class DecisionLog:
@@ -27,7 +30,8 @@ class DecisionLog:
         self._path = path
         self._clock = clock
         self._capacity = capacity
-        self._queue: deque[tuple[float, dict[str, Any]]] = deque()
+        self._queue: deque[bytes] = deque()
+        self._bytes_in = self._bytes_out = 0
         self._failing = False
         # The rest of a line that a full disk cut short. It is written first, so that no line stays broken.
         self._unfinished = b""
@@ -38,21 +42,25 @@ class DecisionLog:
         if path != _STANDARD_OUTPUT and _ends_within_a_line(path):
             self._unfinished = b"\n"
 
-    def record(self, snapshot: Snapshot, method: str, allowed: bool, reason: str, **details: Any) -> None:
+    def write(self, snapshot: Snapshot, record: DecisionRecord) -> None:
         """Denials are always logged; what is allowed is sampled."""
-        if allowed and random.random() * 100 >= snapshot.serving.decision_log_percent:
+        percent = snapshot.serving.decision_log_percent
+        if record["allowed"] and percent < 100 and _lot(record) >= percent:
             return
-        if len(self._queue) >= self._capacity:
+        if len(self._queue) >= self._capacity or self._bytes_in - self._bytes_out >= MAX_QUEUED_BYTES:
             self.dropped += 1
             return
-        entry = {"method": method, "allowed": allowed, "reason": reason, **details, "snapshot": snapshot.id}
-        self._queue.append((self._clock.time(), entry))
+        time = datetime.fromtimestamp(self._clock.time(), UTC).isoformat(timespec="milliseconds")
+        entry = {"time": time, "format": FORMAT, **record, "sample_percent": percent, "snapshot": snapshot.id}
+        size = len(line := _encode(entry).encode() + b"\n")
+        self._bytes_in += size
+        self._queue.append(line)
 
     def flush(self) -> float:
         while self._queue:
-            self._write(
-                b"".join(_line(*self._queue.popleft()) for _ in range(min(_LINES_A_WRITE, len(self._queue))))
-            )
+            lines = b"".join(self._queue.popleft() for _ in range(min(_LINES_A_WRITE, len(self._queue))))
+            self._bytes_out += len(lines)
+            self._write(lines)
         return _FLUSH_SECONDS
 
     def close(self) -> None:
@@ -108,6 +116,6 @@ def _ends_within_a_line(path: str) -> bool:
     return False
 
 
-def _line(at: float, entry: dict[str, Any]) -> bytes:
-    time = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
-    return json.dumps({"time": time, **entry}, separators=(",", ":")).encode() + b"\n"
+def _lot(record: DecisionRecord) -> float:
+    """From 0 to 100. A ticket draws the same lot each time, so a Settle is logged if its Admit was."""
+    return int(record["ticket"], 16) % 100 if "ticket" in record else random.random() * 100

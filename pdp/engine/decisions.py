@@ -1,10 +1,7 @@
 """DecisionService. Every call reads the snapshot once, and waits for nothing."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
-
-from grpc import ServicerContext
 
 from pdp import __version__
 from pdp.core import access, caps
@@ -14,38 +11,35 @@ from pdp.core.models import check_list_size
 from pdp.core.names import check_name
 from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
+from pdp.engine import records, wire
+from pdp.engine.recorder import Recorder
+from pdp.engine.records import DecisionRecord
+from pdp.engine.statuses import status_of
 from pdp.live.source import Source
 from pdp.live.state import State
-from pdp.server import wire
-from pdp.server.decision_log import DecisionLog
-from pdp.server.metrics import Metrics
-from pdp.server.rpc import status_of
 from pdp.v1 import decision_pb2 as pb
 
 MAX_READINGS = 100
 _LOGGED_MODELS = 20
 
 
-class DecisionService:
-    def __init__(self, state: State, metrics: Metrics, decision_log: DecisionLog | None) -> None:
+class Decisions:
+    def __init__(self, state: State, recorder: Recorder) -> None:
         self._state = state
         self._holder = state.holder
-        self._log = decision_log
-        self._allows_counts = metrics.decisions("Allows")
-        self._filter_counts = metrics.decisions("FilterModels")
-        self._limits_counts = metrics.decisions("TeamLimits")
-        self._cap_counts = metrics.decisions("UsageCap")
+        self._count = recorder.count
+        self._log = recorder.log
 
-    def Allows(self, request: pb.AllowsRequest, _: ServicerContext) -> pb.AllowsResponse:
+    def Allows(self, request: pb.AllowsRequest) -> pb.AllowsResponse:
         return self._allows(self._holder.snapshot, request).allows
 
-    def TeamLimits(self, request: pb.TeamLimitsRequest, _: ServicerContext) -> pb.TeamLimitsResponse:
+    def TeamLimits(self, request: pb.TeamLimitsRequest) -> pb.TeamLimitsResponse:
         return self._team_limits(self._holder.snapshot, request).team_limits
 
-    def UsageCap(self, request: pb.UsageCapRequest, _: ServicerContext) -> pb.UsageCapResponse:
+    def UsageCap(self, request: pb.UsageCapRequest) -> pb.UsageCapResponse:
         return self._usage_cap(self._holder.snapshot, request).usage_cap
 
-    def FilterModels(self, request: pb.FilterModelsRequest, _: ServicerContext) -> pb.FilterModelsResponse:
+    def FilterModels(self, request: pb.FilterModelsRequest) -> pb.FilterModelsResponse:
         snapshot = self._holder.snapshot
         caller = wire.caller_of(snapshot, request.caller)
         check_list_size(len(request.models), "models")
@@ -55,27 +49,23 @@ class DecisionService:
             verdict = access.allows(snapshot, caller, check_name(model, "models"))
             (allowed if verdict.allowed else denied).append(model)
         reason = "some_removed" if denied else "all_kept"
-        self._filter_counts[not denied, reason] += 1
+        self._count("FilterModels", not denied, reason)
         if self._log:
-            details = {"kept": len(allowed), "removed": len(denied), "removed_models": denied[:_LOGGED_MODELS]}
-            self._log.record(
-                snapshot, "FilterModels", not denied, reason, team=caller.team, user=caller.user, **details
-            )
+            record = records.of_caller("FilterModels", not denied, reason, request.caller)
+            record.update({"kept": len(allowed), "removed": len(denied), "removed_models": denied[:_LOGGED_MODELS]})
+            self._log.write(snapshot, record)
         return pb.FilterModelsResponse(models=allowed, snapshot=snapshot.id)
 
-    def Decide(self, request: pb.DecideRequest, _: ServicerContext) -> pb.DecideResponse:
+    def Decide(self, request: pb.DecideRequest) -> pb.DecideResponse:
         snapshot = self._holder.snapshot
         if len(request.questions) > (most := snapshot.serving.max_batch_size):
             raise Invalid(f"questions has {len(request.questions)} entries, and max_batch_size is {most}")
         return pb.DecideResponse(answers=[self._answer(snapshot, question) for question in request.questions])
 
-    def DecideStream(
-        self, requests: Iterator[pb.DecideStreamRequest], _: ServicerContext
-    ) -> Iterator[pb.DecideStreamResponse]:
-        for request in requests:
-            yield pb.DecideStreamResponse(answer=self._answer(self._holder.snapshot, request.question))
+    def DecideStream(self, request: pb.DecideStreamRequest) -> pb.DecideStreamResponse:
+        return pb.DecideStreamResponse(answer=self._answer(self._holder.snapshot, request.question))
 
-    def Status(self, request: pb.StatusRequest, _: ServicerContext) -> pb.StatusResponse:
+    def Status(self, request: pb.StatusRequest) -> pb.StatusResponse:
         snapshot = self._holder.snapshot
         return pb.StatusResponse(
             version=__version__,
@@ -83,6 +73,7 @@ class DecisionService:
             policies=snapshot.policy_count,
             files=_source_message(self._state.files),
             database=_source_message(self._state.resolver.source),
+            metering=_source_message(self._state.meter.source),
             caps=wire.caps_message(snapshot.caps),
             serving_revision=snapshot.serving_revision,
             warnings=self._state.warnings(),
@@ -101,16 +92,17 @@ class DecisionService:
             raise Invalid("question needs one of allows, team_limits and usage_cap")
         except PdpError as error:
             code, message = status_of(error)
-            return pb.Answer(error=pb.Error(code=code.value[0], message=message))
+            return pb.Answer(error=pb.Error(code=code, message=message))
 
     def _allows(self, snapshot: Snapshot, request: pb.AllowsRequest) -> pb.Answer:
         caller = wire.caller_of(snapshot, request.caller)
         verdict = access.allows(snapshot, caller, request.model)
         allowed, reason = verdict.allowed, wire.REASON_LABELS[verdict.reason]
-        self._allows_counts[allowed, reason] += 1
+        self._count("Allows", allowed, reason)
         if self._log:
-            details = {"team": caller.team, "user": caller.user, "model": verdict.model, "rule": verdict.denied_by}
-            self._log.record(snapshot, "Allows", allowed, reason, **details)
+            record = records.of_caller("Allows", allowed, reason, request.caller)
+            record.update({"model": verdict.model, "asked_model": request.model, "rule": verdict.denied_by})
+            self._log.write(snapshot, record)
         answer = _allows_answer(verdict, snapshot.id)
         if request.explain:
             answer = pb.Answer(allows=answer.allows)
@@ -122,10 +114,13 @@ class DecisionService:
     def _team_limits(self, snapshot: Snapshot, request: pb.TeamLimitsRequest) -> pb.Answer:
         limits = snapshot.team_limits(request.team)
         reason = "governed" if limits.governed else "ungoverned"
-        self._limits_counts[True, reason] += 1
+        self._count("TeamLimits", True, reason)
         if self._log:
             given = {name: limit.value for name, limit in limits._asdict().items() if isinstance(limit, Limit)}
-            self._log.record(snapshot, "TeamLimits", True, reason, team=request.team, limits=given)
+            record = DecisionRecord(
+                method="TeamLimits", allowed=True, reason=reason, team=request.team, limits=given
+            )
+            self._log.write(snapshot, record)
         return _limits_answer(limits, snapshot.id, snapshot.database_read)
 
     def _usage_cap(self, snapshot: Snapshot, request: pb.UsageCapRequest) -> pb.Answer:
@@ -144,10 +139,11 @@ class DecisionService:
             readings = (held.combined if request.dry_run else held.record)(credential, new, snapshot, now)
         verdict = caps.decide(snapshot.caps, snapshot.serving, readings, now)
         reason = "usage_cap" if verdict.blocked else "under_cap"
-        self._cap_counts[not verdict.blocked, reason] += 1
+        self._count("UsageCap", not verdict.blocked, reason)
         if self._log:
-            details = {"credential": credential, "rule": verdict.window, "stop": verdict.stop}
-            self._log.record(snapshot, "UsageCap", not verdict.blocked, reason, **details)
+            record = DecisionRecord(method="UsageCap", allowed=not verdict.blocked, reason=reason)
+            record.update({"credential": credential, "rule": verdict.window, "stop": verdict.stop})
+            self._log.write(snapshot, record)
         return _cap_answer(verdict, snapshot.caps, snapshot.id)
 
 

@@ -9,8 +9,8 @@ import pytest
 from harness.waiting import eventually
 from pdp.core.errors import Invalid
 from pdp.core.serving import Serving
-from pdp.server import decision_log
-from pdp.server.decision_log import DecisionLog
+from pdp.engine import decision_log
+from pdp.engine.decision_log import DecisionLog
 from pdp.v1 import decision_pb2 as pb
 
 
@@ -25,7 +25,7 @@ def numbers(file):
 def record(log, *numbered, allowed=False, percent=100):
     snapshot = SimpleNamespace(id="s", serving=Serving(decision_log_percent=percent))
     for number in numbered:
-        log.record(snapshot, "Allows", allowed, "why", number=number)
+        log.write(snapshot, {"method": "Allows", "allowed": allowed, "reason": "why", "number": number})
 
 
 @pytest.fixture
@@ -60,12 +60,15 @@ def test_a_line_has_the_time_caller_question_answer_rule_and_snapshot(start, fil
     denied, admitted, filtered, *batch = entries(file)
     assert denied == {
         "time": "2026-12-25T12:00:00.000+00:00",
+        "format": 2,
         "method": "Allows",
         "allowed": False,
         "reason": "policy_denies",
         "team": "ml",
         "user": user,
         "model": "large",
+        "asked_model": "large",
+        "sample_percent": 100,
         "rule": denial.denied_by,
         "snapshot": denial.snapshot,
     }

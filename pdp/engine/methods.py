@@ -1,0 +1,100 @@
+"""What a transport must know of an RPC in order to call it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from google.protobuf import descriptor_pool
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+Answer = TypeVar("Answer")
+
+
+class Pace(Enum):
+    # Answers from memory, so it may run on an event loop.
+    AT_ONCE = auto()
+    # Returns at once too, with either the answer or a Future of it.
+    MAY_WAIT = auto()
+    # Uses the database, so it needs a thread.
+    BLOCKS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    service: str
+    name: str
+    request: type[Message]
+    response: type[Message]
+    # From one request to its answer. On a stream, it is called for each request in turn.
+    call: Callable[[Any], Any]
+    pace: Pace = Pace.AT_ONCE
+    streams: bool = False
+    # Takes back an answer, given with its request, that came after the caller had gone.
+    undo: Callable[[Any, Any], None] | None = None
+
+    @property
+    def path(self) -> str:
+        return f"/{self.service}/{self.name}"
+
+    @property
+    def label(self) -> str:
+        """Its name in metrics."""
+        return self.name if self.service.startswith("pdp.") else f"{self.service}.{self.name}"
+
+
+def blocks(call: Call) -> Call:
+    vars(call)["pace"] = Pace.BLOCKS
+    return call
+
+
+def may_wait(undo: Callable[[Any, Any, Any], None]) -> Callable[[Call], Call]:
+    """`undo` is a method of the same class."""
+
+    def mark(call: Call) -> Call:
+        vars(call).update(pace=Pace.MAY_WAIT, undo=undo)
+        return call
+
+    return mark
+
+
+def methods_of(service: str, implementation: object) -> Iterator[Method]:
+    """Each RPC of the service is the implementation's method of the same name."""
+    for rpc in descriptor_pool.Default().FindServiceByName(service).methods:
+        call = getattr(implementation, rpc.name)
+        undo = getattr(call, "undo", None)
+        yield Method(
+            service,
+            rpc.name,
+            GetMessageClass(rpc.input_type),
+            GetMessageClass(rpc.output_type),
+            call,
+            getattr(call, "pace", Pace.AT_ONCE),
+            rpc.client_streaming,
+            undo and undo.__get__(implementation),
+        )
+
+
+def then(pending: Future[Any], finish: Callable[[Any], Answer]) -> Future[Answer]:
+    """A Future of `finish(pending.result())`. It cannot be cancelled, since the work goes on regardless."""
+    future: Future[Answer] = Future()
+    future.set_running_or_notify_cancel()
+
+    def resolve(_: Future[Any]) -> None:
+        try:
+            answer = finish(pending.result())
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(answer)
+
+    pending.add_done_callback(resolve)
+    return future
+
+
+def awaited(answer: Answer | Future[Answer]) -> Answer:
+    """For a caller that has a thread to wait on."""
+    return answer.result() if isinstance(answer, Future) else answer

@@ -1,0 +1,143 @@
+"""One line of the decision log. It holds the whole question, so that `pdp replay` can ask it again."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from typing import Any, Required, TypedDict, cast
+
+from pdp.core.snapshot import Snapshot
+from pdp.v1 import decision_pb2, meter_pb2
+
+# Lines of 0.1.0 have no `format`.
+FORMAT = 2
+_KINDS = {number: name.removeprefix("CALL_KIND_").lower() for name, number in meter_pb2.CallKind.items() if number}
+
+
+class DecisionRecord(TypedDict, total=False):
+    """The log adds `time`, `format`, `sample_percent` and `snapshot`."""
+
+    method: Required[str]
+    allowed: Required[bool]
+    reason: Required[str]
+    # The rule, layer or window that refused.
+    rule: str
+    warnings: Sequence[str]
+    message: str
+
+    # The caller, as the gateway gave it.
+    team: str
+    user: str
+    groups: Sequence[str]
+    key_allow: Sequence[str]
+    # With aliases resolved, and as it was asked for.
+    model: str
+    asked_model: str
+    credential: str
+
+    # Of metering. These are named as in meter.proto, except as noted.
+    estimate: dict[str, int]
+    # `estimate` always has `tokens` and `micro_usd`. These of them were absent, which is not the same as zero.
+    estimate_omits: Sequence[str]
+    used: dict[str, int]
+    other_models: Sequence[dict[str, Any]]
+    kind: str
+    service_tier: str
+    free: bool
+    unpriced: bool
+    estimated: bool
+    reference: str
+    request_id: str
+    trace_id: str
+    # A digest, since whoever has a ticket can settle it.
+    ticket: str
+    reserved_micro_usd: int
+    charged_micro_usd: int
+
+    # Of FilterModels, TeamLimits, UsageCap and Authorize.
+    kept: int
+    removed: int
+    removed_models: Sequence[str]
+    limits: dict[str, int]
+    stop: bool
+    project: str
+    subject: str
+    permission: str
+
+
+def of_caller(method: str, allowed: bool, reason: str, caller: decision_pb2.Caller) -> DecisionRecord:
+    record = DecisionRecord(method=method, allowed=allowed, reason=reason, team=caller.team, user=caller.user)
+    if caller.groups:
+        record["groups"] = list(caller.groups)
+    if caller.HasField("key_allow"):
+        record["key_allow"] = list(caller.key_allow.models)
+    return record
+
+
+def of_admit(
+    snapshot: Snapshot, method: str, request: meter_pb2.AdmitRequest, response: meter_pb2.AdmitResponse, rule: str
+) -> DecisionRecord:
+    reason = decision_pb2.Reason.Name(response.reason).removeprefix("REASON_").lower()
+    record = of_caller(method, response.allowed, reason, request.caller)
+    record["model"], record["asked_model"] = snapshot.aliases.get(request.model, request.model), request.model
+    record["rule"] = rule
+    estimate = _amounts(request.estimate)
+    record["estimate"] = {"tokens": 0, "micro_usd": 0} | estimate
+    return _with_given(
+        record,
+        estimate_omits=[name for name in ("tokens", "micro_usd") if name not in estimate],
+        credential=request.credential,
+        other_models=_other_models(request.other_models),
+        kind=_KINDS.get(request.kind),
+        service_tier=request.service_tier,
+        free=request.free,
+        unpriced=request.unpriced,
+        request_id=request.request_id,
+        trace_id=request.trace_id,
+        ticket=response.ticket and digest(response.ticket),
+        reserved_micro_usd=response.reserved_micro_usd,
+        warnings=list(response.warnings),
+    )
+
+
+def of_settle(
+    request: meter_pb2.SettleRequest, team: str, user: str, model: str, charged_micro_usd: int
+) -> DecisionRecord:
+    """The caller and the resolved model are the ticket's."""
+    record = DecisionRecord(method="Settle", allowed=True, reason="settled", team=team, user=user, model=model)
+    record["ticket"], record["used"] = digest(request.ticket), _amounts(request.used)
+    record["charged_micro_usd"] = charged_micro_usd
+    return _with_given(
+        record,
+        other_models=_other_models(request.other_models),
+        service_tier=request.service_tier,
+        estimated=request.estimated,
+        reference=request.reference,
+    )
+
+
+def of_extend(request: meter_pb2.ExtendRequest) -> DecisionRecord:
+    return DecisionRecord(method="Extend", allowed=True, reason="extended", ticket=digest(request.ticket))
+
+
+def of_correct(request: meter_pb2.CorrectRequest) -> DecisionRecord:
+    record = DecisionRecord(method="Correct", allowed=True, reason="corrected", reference=request.reference)
+    record["used"] = _amounts(request.used)
+    return _with_given(record, other_models=_other_models(request.other_models), service_tier=request.service_tier)
+
+
+def digest(ticket: str) -> str:
+    return blake2b(ticket.encode(), digest_size=10).hexdigest()
+
+
+def _amounts(usage: meter_pb2.Usage) -> dict[str, int]:
+    return {field.name: amount for field, amount in usage.ListFields()}
+
+
+def _other_models(others: Iterable[meter_pb2.ModelUsage]) -> list[dict[str, Any]]:
+    return [
+        {field.name: _amounts(value) if field.name == "usage" else value for field, value in other.ListFields()}
+        for other in others
+    ]
+
+
+def _with_given(record: DecisionRecord, **fields: Any) -> DecisionRecord:
+    return cast(DecisionRecord, {**record, **{name: value for name, value in fields.items() if value}})
