@@ -1,0 +1,35 @@
+"""The price of a model: the config's, or else its provider's list price."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from pdp import price_list
+from pdp.core.names import quoted
+from pdp.core.prices import Price
+from pdp.core.snapshot import Snapshot
+from pdp.price_list import Quote
+
+
+def awaited(snapshot: Snapshot, models: Iterable[str]) -> Future[Any] | None:
+    """What `price_of` would block on for these models. A decision loop asks this first, and never waits itself."""
+    loading = price_list.loading()
+    return None if loading.done() else loading
+
+
+def price_of(snapshot: Snapshot, model: str, wall: float) -> Price | None:
+    """For a resolved model."""
+    found = quote_of(snapshot, model, wall)
+    return found.price if found else None
+
+
+def quote_of(snapshot: Snapshot, model: str, wall: float) -> Quote | None:
+    return price_list.quote(model, wall)
+
+
+def no_price(model: str) -> str:
+    """Why a call under a budget is refused."""
+    return (
+        f"Model {quoted(model)} has no price, so it cannot be used under a budget. "
+        "An administrator can give it a `price` or `pricedAs` under `models` in the pdp config."
+    )
