@@ -47,7 +47,7 @@ def renew(connection: Connection, boot_id: str, renewal: Renewal) -> Grants:
 
 def lock_totals(connection: Connection, keys: Iterable[Key]) -> dict[Key, int]:
     rows = _write(connection, usage_totals, [{**key._asdict(), "spent": 0} for key in sorted(keys)], keep=True)
-    return {Key(*key): spent for *key, spent in rows}
+    return {Key(row.team, row.dimension, row.period): row.spent for row in rows}
 
 
 def prune(connection: Connection) -> None:

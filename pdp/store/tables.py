@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import import_module
@@ -55,47 +55,67 @@ class Instant(TypeDecorator[float]):
 metadata = MetaData()
 
 
-def _table(table_name: str, key: int, /, **columns: Any) -> Table:
-    """The first `key` columns are the primary key."""
+def _table(table_name: str, primary_key: Mapping[str, Any], /, **others: Any) -> Table:
     return Table(
         table_name,
         metadata,
-        *(Column(name, kind, primary_key=index < key) for index, (name, kind) in enumerate(columns.items())),
+        *(Column(name, kind, primary_key=True) for name, kind in primary_key.items()),
+        *(Column(name, kind) for name, kind in others.items()),
     )
 
 
 # fmt: off
 teams = _table(
-    "teams", 1, name=Text, rpm=BigInteger, tpm=BigInteger, tokens_per_day=BigInteger, quota_blocks=Boolean,
+    "teams", {"name": Text}, rpm=BigInteger, tpm=BigInteger, tokens_per_day=BigInteger, quota_blocks=Boolean,
     budget_milli_usd=BigInteger, budget_blocks=Boolean, suspended=Boolean, version=BigInteger,
 )
-platform_settings = _table("platform_settings", 1, family=Text, document=Text)
+platform_settings = _table("platform_settings", {"family": Text}, document=Text)
 readings = _table(
-    "readings", 2, credential=Text, window_name=Text, utilization=Double, rejected=Boolean, resets_at=Instant,
+    "readings", {"credential": Text, "window_name": Text}, utilization=Double, rejected=Boolean, resets_at=Instant,
     observed_at=Instant,
 )
-reading_clears = _table("reading_clears", 1, credential=Text, cleared_at=Instant)
+reading_clears = _table("reading_clears", {"credential": Text}, cleared_at=Instant)
 audit = _table(
-    "audit", 1, id=BigInteger, at=Instant, actor=Text, action=Text, target=Text, before=Text, after=Text,
+    "audit", {"id": BigInteger}, at=Instant, actor=Text, action=Text, target=Text, before=Text, after=Text,
 )
 serving_revisions = _table(
-    "serving_revisions", 1, revision=BigInteger, overrides=Text, actor=Text, created_at=Instant, comment=Text,
+    "serving_revisions", {"revision": BigInteger}, overrides=Text, actor=Text, created_at=Instant, comment=Text,
 )
-serving_active = _table("serving_active", 1, id=Integer, revision=BigInteger)
+serving_active = _table("serving_active", {"id": Integer}, revision=BigInteger)
 projects = _table(
-    "projects", 1, id=Text, archived=Boolean, version=Integer, created_at=Instant, updated_at=Instant,
+    "projects", {"id": Text}, archived=Boolean, version=Integer, created_at=Instant, updated_at=Instant,
 )
 role_bindings = _table(
-    "role_bindings", 4, project=Text, subject_type=Text, subject_id=Text, version=Integer, role=Text,
+    "role_bindings", {"project": Text, "subject_type": Text, "subject_id": Text, "version": Integer}, role=Text,
     revoked=Boolean, mutation_id=Text, changed_by=Text, first_bound_at=Instant, created_at=Instant,
 )
-usage_totals = _table("usage_totals", 3, team=Text, dimension=Text, period=Text, spent=BigInteger)
+
+# The four counters that 0.1.0 shares, then all others.
+_TOTAL = {
+    "spent": BigInteger, "estimated": BigInteger, "adjusted": BigInteger, "limit_value": BigInteger,
+    "limit_blocks": Boolean,
+}
+usage_totals = _table("usage_totals", {"team": Text, "dimension": Text, "period": Text}, **_TOTAL)
 usage_leases = _table(
-    "usage_leases", 4, team=Text, dimension=Text, period=Text, boot_id=Text, epoch=BigInteger,
+    "usage_leases", {"team": Text, "dimension": Text, "period": Text, "boot_id": Text}, epoch=BigInteger,
     sequence=BigInteger, used=BigInteger, held=BigInteger, expires_at=Instant,
 )
-rate_buckets = _table("rate_buckets", 2, team=Text, dimension=Text, level=Double, updated_at=Instant)
-usage_adjustments = _table("usage_adjustments", 1, mutation_id=Text, request=Text)
+rate_buckets = _table("rate_buckets", {"team": Text, "dimension": Text}, level=Double, updated_at=Instant)
+counter_totals = _table("counter_totals", {"scope": Text, "dimension": Text, "period": Text}, **_TOTAL)
+counter_leases = _table(
+    "counter_leases", {"scope": Text, "dimension": Text, "period": Text, "boot_id": Text}, held=BigInteger,
+    expires_at=Instant,
+)
+counter_buckets = _table("counter_buckets", {"scope": Text, "dimension": Text}, level=Double, updated_at=Instant)
+
+usage_records = _table(
+    "usage_records", {"day": Text, "team": Text, "user_name": Text, "model": Text}, requests=BigInteger,
+    input_tokens=BigInteger, cache_read_tokens=BigInteger, cache_write_tokens=BigInteger, output_tokens=BigInteger,
+    tokens=BigInteger, micro_usd=BigInteger, estimated_micro_usd=BigInteger, estimated_tokens=BigInteger,
+)
+lease_holders = _table("lease_holders", {"boot_id": Text}, generation=BigInteger, batch=BigInteger, seen_at=Instant)
+parked_charges = _table("parked_charges", {"reference": Text}, charge=Text, parked_at=Instant)
+usage_adjustments = _table("usage_adjustments", {"mutation_id": Text}, request=Text)
 # fmt: on
 
 

@@ -25,10 +25,18 @@ ROWS = {
         "role_bindings": f"VALUES ('p', 'user', 'kim', 1, 'owner', FALSE, 'm', 'user:kim', {_AT}, {_AT})",
     },
     4: {
-        "usage_totals": "VALUES ('ml', 'budget', '2026-01', 7)",
+        "usage_totals": "(team, dimension, period, spent) VALUES ('ml', 'budget', '2026-01', 7)",
         "usage_leases": f"VALUES ('ml', 'budget', '2026-01', 'b', 1, 1, 7, 9, {_AT})",
         "rate_buckets": f"VALUES ('ml', 'rpm', 1.5, {_AT})",
         "usage_adjustments": "VALUES ('m', '{}')",
+    },
+    5: {
+        "counter_totals": "VALUES ('[null,\"kim\"]', 'micro_usd/month', '2026-01', 7, 1, 0, 50, TRUE)",
+        "counter_leases": f"VALUES ('[null,\"kim\"]', 'micro_usd/month', '2026-01', 'b', 9, {_AT})",
+        "counter_buckets": f"VALUES ('[null,\"kim\"]', 'requests/minute', 1.5, {_AT})",
+        "usage_records": "VALUES ('2026-01-02', 'ml', 'kim', 'm', 1, 2, 3, 4, 5, 14, 7, 1, 0)",
+        "lease_holders": f"VALUES ('b', 0, 1, {_AT})",
+        "parked_charges": f"VALUES ('r', '[]', {_AT})",
     },
 }
 

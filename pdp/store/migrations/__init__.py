@@ -37,6 +37,11 @@ def _load(version: int, name: str) -> Migration:
     )
 
 
-MIGRATIONS = tuple(
-    _load(version, name) for version, name in enumerate(("state", "serving", "projects", "metering"), start=1)
+_NAMES = (
+    "state",
+    "serving",
+    "projects",
+    "metering",
+    "counters",
 )
+MIGRATIONS = tuple(_load(version, name) for version, name in enumerate(_NAMES, start=1))
