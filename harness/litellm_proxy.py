@@ -14,24 +14,28 @@ from harness.sidecars import clean_environ
 from harness.waiting import eventually, free_port
 
 VERSION = "1.108.22"
+_PACKAGES = [f"litellm[proxy]=={VERSION}", "grpcio>=1.84,<2", "protobuf>=7.35.1,<8"]
 EXAMPLE = ROOT / "deploy/litellm"
 _DOWNLOADS = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES"]
 OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS} | {"HF_HUB_OFFLINE": "1", "NO_PROXY": "*"}
 
 
 def python():
-    """It has the `litellm` extra. PYTHONPATH, not the install, decides which checkout's code runs."""
+    """It has LiteLLM and what the client needs. The callback itself comes from PYTHONPATH."""
     if sys.version_info >= (3, 15):
         missing(f"LiteLLM {VERSION}", "it needs Python 3.14 or older")
     folder = TOOLS / f"litellm-{VERSION}-{sys.implementation.cache_tag}"
-    requirements = (ROOT / "pyproject.toml").read_text().partition("\ndev = ")[0]
-    stamp = folder / f"installed-{hashlib.sha256(requirements.encode()).hexdigest()[:12]}"
+    stamp = folder / f"installed-{hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:12]}"
     TOOLS.mkdir(parents=True, exist_ok=True)
     with FileLock(TOOLS / "litellm.lock"):
         if not stamp.exists():
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            packages = [f"{ROOT}[litellm]", f"litellm=={VERSION}"]
-            subprocess.run([folder / "bin/pip", "install", "-q", "--no-compile", *packages], check=True)
+            subprocess.run([folder / "bin/pip", "install", "-q", "--no-compile", *_PACKAGES], check=True)
+            # Compiles only what the proxy imports, which is a small part of what was installed.
+            compiling = environ(PYTHONDONTWRITEBYTECODE="")
+            subprocess.run(
+                [folder / "bin/python", "-c", "import litellm.proxy.proxy_server"], env=compiling, check=True
+            )
             stamp.touch()
     return folder / "bin/python"
 

@@ -36,3 +36,24 @@ def send(url, key, path, body, headers=(), method="POST"):
         return response.status, response.read().decode()
     finally:
         connection.close()
+
+
+def gemini_client(url, key):
+    from google import genai  # Slow to import, and few tests need it.
+
+    options = {"base_url": url, "client_args": {"trust_env": False}, "retry_options": {"attempts": 1}}
+    return genai.Client(api_key=key, vertexai=False, http_options=options)
+
+
+def bedrock_client(url, key):
+    """Unsigned, with the key as a bearer token, so that it looks for no credentials."""
+    import boto3
+    import botocore.config
+
+    config = botocore.config.Config(signature_version=botocore.UNSIGNED, retries={"max_attempts": 0}, proxies={})
+    session = boto3.Session(aws_access_key_id="mock", aws_secret_access_key="mock", region_name="us-east-1")
+    client = session.client("bedrock-runtime", endpoint_url=url, config=config)
+    client.meta.events.register(
+        "before-send", lambda request, **_: request.headers.update(authorization=f"Bearer {key}")
+    )
+    return client

@@ -1,0 +1,128 @@
+"""Anthropic's, Gemini's and Bedrock's answers."""
+
+import json
+from base64 import b64encode
+from uuid import uuid4
+
+from demo.provider.wire import Stream, Whole, aws_event, sse
+
+_AWS_STREAM = "application/vnd.amazon.eventstream"
+
+
+def message(asked):
+    whole, events = _message(asked)
+    return Stream(*([*map(sse, part)] for part in events)) if asked.body.get("stream") else Whole(whole)
+
+
+def invoke(asked):
+    return Whole(_message(asked)[0])
+
+
+def invoke_stream(asked):
+    def chunk(event):
+        return aws_event("chunk", {"bytes": b64encode(json.dumps(event).encode()).decode()})
+
+    return Stream(*([*map(chunk, part)] for part in _message(asked)[1]), _AWS_STREAM)
+
+
+def _message(asked):
+    script = asked.script
+    usage = own = _anthropic_usage(script.usage)
+    if script.advisors:
+        advice = [
+            {"type": "advisor_message", "model": model, **_anthropic_usage(used)}
+            for model, used in script.advisors.items()
+        ]
+        usage = {**own, "iterations": [{"type": "message", **own}, *advice]}
+    common = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": asked.model}
+    stop = {"stop_reason": "end_turn", "stop_sequence": None}
+    started = {**common, "content": [], **asked.usage({**own, "output_tokens": 1})}
+    return {**common, **stop, "content": [{"type": "text", "text": script.text}], **asked.usage(usage)}, (
+        [
+            {"type": "message_start", "message": started},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        ],
+        [
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": piece}}
+            for piece in script.pieces
+        ],
+        [
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": stop, **asked.usage(usage)},
+            {"type": "message_stop"},
+        ],
+    )
+
+
+def _anthropic_usage(used):
+    cached = {"cache_read_input_tokens": used.cache_read, "cache_creation_input_tokens": used.cache_write}
+    return {"input_tokens": used.input, **cached, "output_tokens": used.output}
+
+
+def count_tokens(asked):
+    return Whole({"input_tokens": asked.script.usage.prompt}, billed=False)
+
+
+def generate(asked):
+    return Whole(_candidate(asked, asked.script.text, last=True))
+
+
+def generate_stream(asked):
+    pieces = [sse(_candidate(asked, piece)) for piece in asked.script.pieces]
+    return Stream([], pieces, [sse(_candidate(asked, "", last=True))])
+
+
+def generate_array(asked):
+    """Without `alt=sse`, Gemini streams one JSON array."""
+    pieces = [json.dumps(_candidate(asked, piece)).encode() + b",\r\n" for piece in asked.script.pieces]
+    return Stream([b"["], pieces, [json.dumps(_candidate(asked, "", last=True)).encode(), b"]"], "application/json")
+
+
+def _candidate(asked, text, last=False):
+    candidate = {"index": 0, "content": {"role": "model", "parts": [{"text": text}]}}
+    if not last:
+        return {"candidates": [candidate], "modelVersion": asked.model}
+    used = asked.script.usage
+    usage = {
+        "promptTokenCount": used.prompt,
+        "cachedContentTokenCount": used.cache_read,
+        "candidatesTokenCount": used.output - used.output // 4,
+        "thoughtsTokenCount": used.output // 4,
+        "totalTokenCount": sum(used),
+    }
+    finished = {"candidates": [{**candidate, "finishReason": "STOP"}], "modelVersion": asked.model}
+    return {**finished, **asked.usage(usage, "usageMetadata")}
+
+
+def gemini_count(asked):
+    return Whole({"totalTokens": asked.script.usage.prompt}, billed=False)
+
+
+def converse(asked):
+    output = {"message": {"role": "assistant", "content": [{"text": asked.script.text}]}}
+    return Whole({"output": output, "stopReason": "end_turn", **_converse_metadata(asked)})
+
+
+def converse_stream(asked):
+    block = {"contentBlockIndex": 0}
+    return Stream(
+        [aws_event("messageStart", {"role": "assistant"})],
+        [aws_event("contentBlockDelta", {**block, "delta": {"text": piece}}) for piece in asked.script.pieces],
+        [
+            aws_event("contentBlockStop", block),
+            aws_event("messageStop", {"stopReason": "end_turn"}),
+            aws_event("metadata", _converse_metadata(asked)),
+        ],
+        _AWS_STREAM,
+    )
+
+
+def _converse_metadata(asked):
+    used = asked.script.usage
+    usage = {"inputTokens": used.input, "outputTokens": used.output, "totalTokens": sum(used)}
+    usage |= {"cacheReadInputTokens": used.cache_read, "cacheWriteInputTokens": used.cache_write}
+    return {**asked.usage(usage), "metrics": {"latencyMs": 1}}
+
+
+def bedrock_count(asked):
+    return Whole({"inputTokens": asked.script.usage.prompt}, billed=False)
