@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from pdp.core.errors import Invalid
+from pdp.core.errors import Forbidden, Invalid
 from pdp.core.names import check_identifier, check_name, quoted, suggestion
 
 
@@ -71,6 +71,18 @@ class Actor(NamedTuple):
 
     subject: Subject
     super_admin: bool
+    # May read usage, limits and the fleet, and change nothing.
+    viewer: bool = False
+    # The only teams that a viewer sees. Empty is all of them.
+    teams: frozenset[str] = frozenset()
+
+    def sees(self, team: str | None) -> bool:
+        """None stands for what is not any one team's, such as the company's budget."""
+        return not self.teams or team in self.teams
+
+    def must_see(self, team: str | None) -> None:
+        if not self.sees(team):
+            raise Forbidden(f"this token sees only these teams: {', '.join(map(quoted, sorted(self.teams)))}")
 
 
 class Fence(NamedTuple):

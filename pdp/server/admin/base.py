@@ -14,13 +14,21 @@ from pdp.server.tokens import Tokens
 from pdp.store.pages import Page
 from pdp.v1 import admin_pb2 as pb
 
-Call = TypeVar("Call", bound=Callable[..., Message])
+Call = TypeVar("Call", bound=Callable[..., object])
 
 _GUARDED_BY_ROLE: set[str] = set()
+_OPEN_TO_VIEWERS: set[str] = set()
+_OPEN_TO_ALL = {"GetIdentity"}
+
+
+def for_viewers(call: Call) -> Call:
+    """Marks a call that changes nothing, and leaves out every team that `actor.sees` does not."""
+    _OPEN_TO_VIEWERS.add(call.__name__)
+    return call
 
 
 def by_project_role(call: Call) -> Call:
-    """Marks a call whose transaction checks the actor's role. Every other call needs a super-admin."""
+    """Marks a call whose transaction checks the actor's role. A call with no mark needs a super-admin."""
     _GUARDED_BY_ROLE.add(call.__name__)
     return call
 
@@ -32,11 +40,10 @@ class Calls:
         self._resolver = state.resolver
         self._tokens = tokens
 
-    def guard(self, call: Callable[[Any, Actor], Message]) -> Behaviour:
-        def guarded(request: Message, context: ServicerContext) -> Message:
+    def guard(self, call: Callable[[Any, Actor], object]) -> Behaviour:
+        def guarded(request: Message, context: ServicerContext) -> object:
             actor = self._tokens.authenticate(context.invocation_metadata())
-            if not actor.super_admin and call.__name__ not in _GUARDED_BY_ROLE:
-                raise Forbidden(f"{call.__name__} needs a super-admin, and {actor.subject} is not one")
+            _check_access(actor, call.__name__)
             size = request.ByteSize()
             request.DiscardUnknownFields()
             if request.ByteSize() != size:
@@ -44,6 +51,17 @@ class Calls:
             return call(request, actor)
 
         return guarded
+
+
+def _check_access(actor: Actor, method: str) -> None:
+    if actor.super_admin or method in _OPEN_TO_ALL | (_OPEN_TO_VIEWERS if actor.viewer else _GUARDED_BY_ROLE):
+        return
+    if actor.viewer:
+        raise Forbidden(
+            f"{method} is not open to {actor.subject}, whose token only reads usage, limits and the fleet"
+        )
+    either = " or a viewer" if method in _OPEN_TO_VIEWERS else ""
+    raise Forbidden(f"{method} needs a super-admin{either}, and {actor.subject} is not one")
 
 
 def page_of(page: pb.Page) -> Page:
