@@ -3,10 +3,22 @@
 An unreachable sidecar raises; it never reads as "allowed".
 """
 
-from pdp.client.answers import Admission, Authorization, CapDecision, Decision, Error, Metered, Refused, Unavailable
+from pdp.client.answers import (
+    Admission,
+    Authorization,
+    CapDecision,
+    Decision,
+    Error,
+    NotPriced,
+    Refused,
+    Standing,
+    Unavailable,
+)
 from pdp.client.channel import Tls
-from pdp.client.clients import DEFAULT_ADDRESS, AsyncClient, Client
+from pdp.client.clients import AsyncClient, Client
+from pdp.client.connection import DEFAULT_ADDRESS
 from pdp.client.pem import BadTlsFile
+from pdp.client.usage import Metered, ModelUsage
 from pdp.v1.decision_pb2 import Reading
 
 __all__ = [
@@ -20,8 +32,11 @@ __all__ = [
     "Decision",
     "Error",
     "Metered",
+    "ModelUsage",
+    "NotPriced",
     "Reading",
     "Refused",
+    "Standing",
     "Tls",
     "Unavailable",
 ]

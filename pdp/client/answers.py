@@ -6,11 +6,14 @@ from datetime import datetime
 
 import grpc
 
-from pdp.v1 import decision_pb2, project_pb2
+from pdp.v1 import decision_pb2, meter_pb2, project_pb2
 
 
 class Error(Exception):
     """The question was not answered. Treat it as a denial."""
+
+    # True if it was `settle` or `correct` that failed, and the client goes on sending it in the background.
+    retrying = False
 
     def __init__(self, code: grpc.StatusCode, message: str) -> None:
         super().__init__(code, message)
@@ -23,6 +26,10 @@ class Error(Exception):
 
 class Unavailable(Error):
     """The sidecar, or the database that this call needs, did not answer."""
+
+
+class NotPriced(Error):
+    """The sidecar is too old to understand kinds of tokens, and would have charged nothing for them."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +88,26 @@ class Admission:
     warnings: Sequence[str]
     ticket: str
     snapshot: str
+    # The limit that refused; with `want_limits`, all that apply.
+    limits: Sequence[meter_pb2.LimitStanding] = ()
+    # Whether the estimate gave kinds of tokens, and if so, the money that it came to.
+    priced: bool = False
+    reserved_micro_usd: int = 0
 
     def __bool__(self) -> bool:
         return self.allowed
+
+
+@dataclass(frozen=True)
+class Standing:
+    """True only if Admit would admit the call now."""
+
+    limits: Sequence[meter_pb2.LimitStanding]
+    admission: Admission
+    snapshot: str
+
+    def __bool__(self) -> bool:
+        return self.admission.allowed
 
 
 class Refused(Exception):
@@ -95,18 +119,3 @@ class Refused(Exception):
 
     def __str__(self) -> str:
         return self.admission.message
-
-
-@dataclass(slots=True)
-class Metered:
-    """Set what the request really used. What stays None is charged at its estimate."""
-
-    admission: Admission
-    tokens: int | None = None
-    micro_usd: int | None = None
-
-    def __setattr__(self, name: str, value: object) -> None:
-        # Here, because an amount that Settle refuses would leave the ticket open.
-        if name in ("tokens", "micro_usd") and not (value is None or (type(value) is int and value >= 0)):
-            raise ValueError(f"{name} must be a whole number, 0 or more, not {value!r}")
-        object.__setattr__(self, name, value)

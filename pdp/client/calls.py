@@ -1,4 +1,4 @@
-"""Each call, described once for the sync and the async client."""
+"""Each call, described once for the sync and the async client. MeterService's are in meter_calls."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from pdp.client.answers import Admission, Authorization, CapDecision, Decision
-from pdp.v1 import common_pb2, decision_pb2, meter_pb2, project_pb2
+from pdp.client.answers import Authorization, CapDecision, Decision
+from pdp.v1 import common_pb2, decision_pb2, project_pb2
 
 MEMORY_TIMEOUT = 1.0
 # For calls that may wait for the database; Admit does so for up to a second.
@@ -24,43 +24,58 @@ class Call(Generic[Result]):
     response_type: type[Message]
     convert: Callable[[Any], Result]
     timeout: float = MEMORY_TIMEOUT
+    # It reports usage and is safe to repeat, so it is sent again in the background if it is not answered.
+    retried: bool = False
 
 
-def _caller(team: str, user: str, key_allow: Sequence[str] | None) -> decision_pb2.Caller:
-    key = None if key_allow is None else decision_pb2.ModelList(models=_listed(key_allow))
-    return decision_pb2.Caller(team=team, user=user, key_allow=key)
+def caller(team: str, user: str, key_allow: Sequence[str] | None, groups: Sequence[str]) -> decision_pb2.Caller:
+    key = None if key_allow is None else decision_pb2.ModelList(models=_listed(key_allow, "models"))
+    return decision_pb2.Caller(team=team, user=user, key_allow=key, groups=_listed(groups, "groups"))
 
 
-def _listed(models: Sequence[str]) -> Sequence[str]:
-    if isinstance(models, str):  # Its letters would be taken for models, and a * among them for all.
-        raise TypeError("give a list of models, not one string")
-    return models
+def _listed(names: Sequence[str], what: str) -> Sequence[str]:
+    if isinstance(names, str):  # Its letters would be taken for names, and a * among them for all.
+        raise TypeError(f"give a list of {what}, not one string")
+    return names
 
 
-def _label(enum: Any, number: int) -> str:
+def label(enum: Any, number: int) -> str:
     """REASON_POLICY_DENIES is "policy_denies". A newer sidecar may give a value that these stubs do not know."""
     known = enum.DESCRIPTOR.values_by_number.get(number)
     return known.name.partition("_")[2].lower() if known else "unspecified"
 
 
 def allows(
-    *, model: str, team: str = "", user: str = "", key_allow: Sequence[str] | None = None, explain: bool = False
+    *,
+    model: str,
+    team: str = "",
+    user: str = "",
+    key_allow: Sequence[str] | None = None,
+    explain: bool = False,
+    groups: Sequence[str] = (),
 ) -> Call[Decision]:
     """May this caller use this model?"""
 
     def convert(answer: decision_pb2.AllowsResponse) -> Decision:
-        reason, trace = _label(decision_pb2.Reason, answer.reason), tuple(answer.trace)
+        reason, trace = label(decision_pb2.Reason, answer.reason), tuple(answer.trace)
         return Decision(answer.allowed, reason, answer.model, answer.denied_by, trace, answer.snapshot)
 
-    request = decision_pb2.AllowsRequest(caller=_caller(team, user, key_allow), model=model, explain=explain)
+    request = decision_pb2.AllowsRequest(caller=caller(team, user, key_allow, groups), model=model, explain=explain)
     return Call("DecisionService/Allows", request, decision_pb2.AllowsResponse, convert)
 
 
 def filter_models(
-    *, models: Sequence[str], team: str = "", user: str = "", key_allow: Sequence[str] | None = None
+    *,
+    models: Sequence[str],
+    team: str = "",
+    user: str = "",
+    key_allow: Sequence[str] | None = None,
+    groups: Sequence[str] = (),
 ) -> Call[list[str]]:
     """Those of the models that this caller may use."""
-    request = decision_pb2.FilterModelsRequest(caller=_caller(team, user, key_allow), models=_listed(models))
+    request = decision_pb2.FilterModelsRequest(
+        caller=caller(team, user, key_allow, groups), models=_listed(models, "models")
+    )
     return Call(
         "DecisionService/FilterModels", request, decision_pb2.FilterModelsResponse, lambda a: list(a.models)
     )
@@ -96,7 +111,7 @@ def authorize(
     """May this subject, such as "user:kim", do this in the project?"""
 
     def convert(answer: project_pb2.AuthorizeResponse) -> Authorization:
-        effect = _label(project_pb2.Effect, answer.effect)
+        effect = label(project_pb2.Effect, answer.effect)
         return Authorization(effect, answer.reason, answer.fence if answer.HasField("fence") else None)
 
     kind, _, name = subject.partition(":")
@@ -106,44 +121,3 @@ def authorize(
         project=project, subject=who, permission=permission, expected_fence=expected_fence
     )
     return Call("ProjectService/Authorize", request, project_pb2.AuthorizeResponse, convert, DATABASE_TIMEOUT)
-
-
-def admit(
-    *,
-    model: str,
-    team: str = "",
-    user: str = "",
-    key_allow: Sequence[str] | None = None,
-    tokens: int | None = None,
-    micro_usd: int | None = None,
-    credential: str = "",
-    request_id: str = "",
-) -> Call[Admission]:
-    """Check every limit, and reserve the estimate of `tokens` and `micro_usd`."""
-
-    def convert(answer: meter_pb2.AdmitResponse) -> Admission:
-        wait = answer.retry_after.ToTimedelta().total_seconds() if answer.HasField("retry_after") else None
-        refusal = answer.http_status, answer.message, wait
-        reason = _label(decision_pb2.Reason, answer.reason)
-        return Admission(answer.allowed, reason, *refusal, tuple(answer.warnings), answer.ticket, answer.snapshot)
-
-    request = meter_pb2.AdmitRequest(
-        caller=_caller(team, user, key_allow),
-        model=model,
-        estimate=meter_pb2.Usage(tokens=tokens, micro_usd=micro_usd),
-        credential=credential,
-        request_id=request_id,
-    )
-    return Call("MeterService/Admit", request, meter_pb2.AdmitResponse, convert, DATABASE_TIMEOUT)
-
-
-def settle(*, ticket: str, tokens: int | None = None, micro_usd: int | None = None) -> Call[None]:
-    """Replace the reservation with real usage. An amount left out is charged at its estimate."""
-    request = meter_pb2.SettleRequest(ticket=ticket, used=meter_pb2.Usage(tokens=tokens, micro_usd=micro_usd))
-    return Call("MeterService/Settle", request, meter_pb2.SettleResponse, lambda _: None)
-
-
-def team_usage(*, team: str) -> Call[meter_pb2.TeamUsage]:
-    """What the whole fleet has reported for the team."""
-    request = meter_pb2.TeamUsageRequest(team=team)
-    return Call("MeterService/TeamUsage", request, meter_pb2.TeamUsageResponse, lambda a: a.usage, DATABASE_TIMEOUT)

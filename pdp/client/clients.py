@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import (
@@ -17,53 +16,18 @@ from typing import Any, Concatenate, ParamSpec, Self
 
 import grpc
 
-from pdp.client import calls, pem
-from pdp.client.answers import Admission, Error, Metered, Refused
+from pdp.client import calls, meter_calls
+from pdp.client.answers import Admission, Error, NotPriced, Refused
 from pdp.client.calls import Call, Result
-from pdp.client.channel import Tls, error_of, open_channel
-
-DEFAULT_ADDRESS = "127.0.0.1:50051"
+from pdp.client.connection import Connection
+from pdp.client.meter_calls import Misunderstood
+from pdp.client.usage import Metered
 
 log = logging.getLogger("pdp.client")
 
 Arguments = ParamSpec("Arguments")
 
-
-class _Connection:
-    def __init__(
-        self, address: str = DEFAULT_ADDRESS, *, tls: Tls | None = None, timeout: float | None = None
-    ) -> None:
-        """`address` is HOST:PORT or unix:PATH. `timeout`, in seconds, replaces each call's own default."""
-        self._address = address
-        self._tls = tls
-        self._timeout = timeout
-        # By process id, and opened on first use, since a channel does not survive a fork.
-        self._channels: dict[int, grpc.Channel] = {}
-        # Read now, so that a bad file is found at start-up and not by the first request.
-        self._pem = tls and pem.read_checked(tls.ca, tls.key, tls.cert)
-
-    def _method(self, call: Call[Any]) -> "grpc.UnaryUnaryMultiCallable[Any, Any]":
-        if (channel := self._channels.get(os.getpid())) is None:
-            channel = self._channels.setdefault(os.getpid(), open_channel(self._address, self._tls))
-        return channel.unary_unary(
-            f"/pdp.v1.{call.method}", type(call.request).SerializeToString, call.response_type.FromString
-        )
-
-    def _seconds_for(self, call: Call[Any]) -> float:
-        return call.timeout if self._timeout is None else self._timeout
-
-    def _failed(self, failure: grpc.RpcError) -> Error:
-        """A channel keeps the certificates that it was opened with, so one that fails gives way to rotated ones."""
-        if (tls := self._tls) and failure.code() is grpc.StatusCode.UNAVAILABLE:
-            with suppress(pem.BadTlsFile):
-                if pem.read(tls.ca, tls.key, tls.cert) != self._pem:
-                    self._pem = pem.read_checked(tls.ca, tls.key, tls.cert)
-                    self._channels.pop(os.getpid(), None)
-        return error_of(failure)
-
-    def _disconnect(self) -> None:
-        if channel := self._channels.pop(os.getpid(), None):
-            channel.close()
+_TOO_OLD = "the sidecar does not price calls: upgrade it to 0.2.0 or newer, or give both tokens and micro_usd"
 
 
 class _Unanswered(Coroutine[Any, Any, Result]):
@@ -91,11 +55,11 @@ class _Unanswered(Coroutine[Any, Any, Result]):
 
 def _blocking(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatenate["Client", Arguments], Result]:
     def method(client: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        call = describe(*args, **kwargs)
         try:
-            return call.convert(client._method(call)(call.request, client._seconds_for(call)))
-        except grpc.RpcError as failure:
-            raise client._failed(failure) from None
+            return client._ask(describe(*args, **kwargs))
+        except Misunderstood as admitted:
+            client.settle_quietly(ticket=admitted.ticket, tokens=0, micro_usd=0)
+            raise NotPriced(grpc.StatusCode.UNIMPLEMENTED, _TOO_OLD) from None
 
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
     return method
@@ -106,19 +70,55 @@ def _awaitable(
 ) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
     async def ask(client: "AsyncClient", call: Call[Result]) -> Result:
         # Not grpc.aio: once a process has used that, a fork leaves both parent and child hanging.
-        ended: Future[grpc.Future[Any]] = Future()
+        ended: Future[Result] = Future()
         ended.set_running_or_notify_cancel()
-        client._method(call).future(call.request, client._seconds_for(call)).add_done_callback(ended.set_result)
+
+        def end(answer: "grpc.Future[Any]") -> None:
+            # On grpcio's thread, so that a failed Settle is retried even if its caller has been cancelled.
+            try:
+                ended.set_result(client._outcome(call, answer.result))
+            except Exception as error:
+                ended.set_exception(error)
+
+        client._ask_later(call).add_done_callback(end)
         try:
-            return call.convert((await asyncio.wrap_future(ended)).result())
-        except grpc.RpcError as failure:
-            raise client._failed(failure) from None
+            return await asyncio.wrap_future(ended)
+        except Misunderstood as admitted:
+            await client.settle_quietly(ticket=admitted.ticket, tokens=0, micro_usd=0)
+            raise NotPriced(grpc.StatusCode.UNIMPLEMENTED, _TOO_OLD) from None
 
     def method(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> _Unanswered[Result]:
         return _Unanswered(ask(client, describe(*args, **kwargs)))
 
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
     return method
+
+
+def _blocking_quietly(
+    settle: Callable[Concatenate["Client", Arguments], object],
+) -> Callable[Concatenate["Client", Arguments], None]:
+    def settle_quietly(client: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        """`settle`, but a failure is logged and not raised, and an admission with no ticket needs nothing."""
+        if kwargs.get("ticket") != "":
+            with _settling():
+                settle(client, *args, **kwargs)
+
+    return settle_quietly
+
+
+def _awaitable_quietly(
+    settle: Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, object]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, None]]:
+    async def quietly(settling: Coroutine[Any, Any, object]) -> None:
+        with _settling():
+            await settling
+
+    async def settle_quietly(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        """`settle`, but a failure is logged and not raised, and an admission with no ticket needs nothing."""
+        if kwargs.get("ticket") != "":
+            await asyncio.shield(client._detached(quietly(settle(client, *args, **kwargs))))
+
+    return settle_quietly
 
 
 def _blocking_metered(
@@ -131,8 +131,7 @@ def _blocking_metered(
         try:
             yield usage
         finally:
-            with _settling():
-                client.settle(ticket=usage.admission.ticket, tokens=usage.tokens, micro_usd=usage.micro_usd)
+            client.settle_quietly(**usage.settlement())
 
     return metered
 
@@ -154,7 +153,7 @@ def _awaitable_metered(
         try:
             yield usage
         finally:
-            await asyncio.shield(client._detached(_settle(client, usage)))
+            await client.settle_quietly(**usage.settlement())
 
     return metered
 
@@ -163,12 +162,7 @@ async def _give_back(client: "AsyncClient", admitting: asyncio.Future[Admission]
     """The caller was cancelled before its block began, so whatever Admit reserves was not used."""
     with suppress(Error):
         if admission := await admitting:
-            await _settle(client, Metered(admission, tokens=0, micro_usd=0))
-
-
-async def _settle(client: "AsyncClient", usage: Metered) -> None:
-    with _settling():
-        await client.settle(ticket=usage.admission.ticket, tokens=usage.tokens, micro_usd=usage.micro_usd)
+            await client.settle_quietly(ticket=admission.ticket, tokens=0, micro_usd=0)
 
 
 def _admitted(admission: Admission) -> Metered:
@@ -183,10 +177,11 @@ def _settling() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        log.warning("Settle failed, so the request will be charged at its estimate: %s", error)
+        outcome = "and will be sent again" if error.retrying else "so the request will be charged at its estimate"
+        log.warning("Settle failed, %s: %s", outcome, error)
 
 
-class Client(_Connection):
+class Client(Connection):
     """Safe to share between threads, and to make before a fork."""
 
     allows = _blocking(calls.allows)
@@ -195,12 +190,18 @@ class Client(_Connection):
     usage_cap = _blocking(calls.usage_cap)
     status = _blocking(calls.status)
     authorize = _blocking(calls.authorize)
-    admit = _blocking(calls.admit)
-    settle = _blocking(calls.settle)
-    team_usage = _blocking(calls.team_usage)
+    admit = _blocking(meter_calls.admit)
+    settle = _blocking(meter_calls.settle)
+    extend = _blocking(meter_calls.extend)
+    correct = _blocking(meter_calls.correct)
+    standing = _blocking(meter_calls.standing)
+    team_usage = _blocking(meter_calls.team_usage)
+    settle_quietly = _blocking_quietly(settle)
     metered = _blocking_metered(admit)
 
     def close(self) -> None:
+        """Usage that waits to be sent again gets one last try."""
+        self._finish_retries()
         self._disconnect()
 
     def __enter__(self) -> Self:
@@ -210,7 +211,7 @@ class Client(_Connection):
         self.close()
 
 
-class AsyncClient(_Connection):
+class AsyncClient(Connection):
     """The same calls as Client, to be awaited on any event loop."""
 
     allows = _awaitable(calls.allows)
@@ -219,16 +220,22 @@ class AsyncClient(_Connection):
     usage_cap = _awaitable(calls.usage_cap)
     status = _awaitable(calls.status)
     authorize = _awaitable(calls.authorize)
-    admit = _awaitable(calls.admit)
-    settle = _awaitable(calls.settle)
-    team_usage = _awaitable(calls.team_usage)
+    admit = _awaitable(meter_calls.admit)
+    settle = _awaitable(meter_calls.settle)
+    extend = _awaitable(meter_calls.extend)
+    correct = _awaitable(meter_calls.correct)
+    standing = _awaitable(meter_calls.standing)
+    team_usage = _awaitable(meter_calls.team_usage)
+    settle_quietly = _awaitable_quietly(settle)
     metered = _awaitable_metered(admit)
 
     async def close(self) -> None:
-        """Waits for the settlements of cancelled `metered` blocks."""
+        """Waits for the settlements of cancelled `metered` blocks, and gives those that failed one last try."""
         loop = asyncio.get_running_loop()
         if settling := [task for task in list(self._settling) if task.get_loop() is loop]:
             await asyncio.wait(settling)
+        if self._retries:
+            await asyncio.to_thread(self._finish_retries)
         self._disconnect()
 
     @cached_property

@@ -20,6 +20,9 @@ EVERY_CALL = {
     "authorize": {"project": "default", "subject": "user:kim", "permission": "run.start"},
     "admit": {"team": "ml", "model": "small"},
     "settle": {"ticket": "t"},
+    "extend": {"ticket": "t"},
+    "correct": {"reference": "r"},
+    "standing": {"team": "ml"},
     "team_usage": {"team": "ml"},
 }
 

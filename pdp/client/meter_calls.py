@@ -1,0 +1,185 @@
+"""MeterService's calls, described once for the sync and the async client."""
+
+from collections.abc import Sequence
+from typing import Literal, Unpack
+
+from pdp.client.answers import Admission, Standing
+from pdp.client.calls import DATABASE_TIMEOUT, Call, caller, label
+from pdp.client.usage import Amounts, ModelUsage
+from pdp.v1 import decision_pb2, meter_pb2
+
+Kind = Literal["", "media", "token_count", "lookup"]
+
+_KINDS = {
+    "": meter_pb2.CALL_KIND_UNSPECIFIED,
+    "media": meter_pb2.CALL_KIND_MEDIA,
+    "token_count": meter_pb2.CALL_KIND_TOKEN_COUNT,
+    "lookup": meter_pb2.CALL_KIND_LOOKUP,
+}
+_TOKEN_KINDS = Amounts.__optional_keys__ - {"tokens", "micro_usd"}
+
+
+class Misunderstood(Exception):
+    """A sidecar admitted a call without understanding its estimate. The client gives the ticket back."""
+
+    def __init__(self, ticket: str) -> None:
+        self.ticket = ticket
+
+
+def _usage(amounts: Amounts) -> meter_pb2.Usage:
+    if unknown := amounts.keys() - Amounts.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return meter_pb2.Usage(**amounts)
+
+
+def _other_models(models: Sequence[ModelUsage]) -> list[meter_pb2.ModelUsage]:
+    return [
+        meter_pb2.ModelUsage(
+            model=each.model, usage=_usage(each.amounts()), service_tier=each.service_tier, fallback=each.fallback
+        )
+        for each in models
+    ]
+
+
+def _has_kinds(amounts: Amounts) -> bool:
+    return any(amounts.get(kind) is not None for kind in _TOKEN_KINDS)
+
+
+def _admission(answer: meter_pb2.AdmitResponse) -> Admission:
+    return Admission(
+        allowed=answer.allowed,
+        reason=label(decision_pb2.Reason, answer.reason),
+        http_status=answer.http_status,
+        message=answer.message,
+        retry_after=answer.retry_after.ToTimedelta().total_seconds() if answer.HasField("retry_after") else None,
+        warnings=tuple(answer.warnings),
+        ticket=answer.ticket,
+        snapshot=answer.snapshot,
+        limits=tuple(answer.limits),
+        priced=answer.priced,
+        reserved_micro_usd=answer.reserved_micro_usd,
+    )
+
+
+def admit(
+    *,
+    model: str = "",
+    team: str = "",
+    user: str = "",
+    key_allow: Sequence[str] | None = None,
+    groups: Sequence[str] = (),
+    credential: str = "",
+    request_id: str = "",
+    other_models: Sequence[ModelUsage] = (),
+    service_tier: str = "",
+    kind: Kind = "",
+    want_limits: bool = False,
+    free: bool = False,
+    unpriced: bool = False,
+    trace_id: str = "",
+    **estimate: Unpack[Amounts],
+) -> Call[Admission]:
+    """Check every limit, and reserve the estimate."""
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be media, token_count, lookup or empty, not {kind!r}")
+    # An older sidecar reads only the request's own two totals.
+    has_totals = estimate.get("tokens") is not None and estimate.get("micro_usd") is not None
+    needs_pricing = kind in ("", "media") and (
+        (not has_totals and _has_kinds(estimate)) or any(_has_kinds(each.amounts()) for each in other_models)
+    )
+
+    def convert(answer: meter_pb2.AdmitResponse) -> Admission:
+        if needs_pricing and answer.allowed and not answer.priced:
+            raise Misunderstood(answer.ticket)
+        return _admission(answer)
+
+    request = meter_pb2.AdmitRequest(
+        caller=caller(team, user, key_allow, groups),
+        model=model,
+        estimate=_usage(estimate),
+        credential=credential,
+        request_id=request_id,
+        other_models=_other_models(other_models),
+        service_tier=service_tier,
+        kind=_KINDS[kind],
+        want_limits=want_limits,
+        free=free,
+        unpriced=unpriced,
+        trace_id=trace_id,
+    )
+    return Call("MeterService/Admit", request, meter_pb2.AdmitResponse, convert, DATABASE_TIMEOUT)
+
+
+def settle(
+    *,
+    ticket: str,
+    other_models: Sequence[ModelUsage] = (),
+    service_tier: str = "",
+    estimated: bool = False,
+    reference: str = "",
+    **used: Unpack[Amounts],
+) -> Call[int | None]:
+    """Replace the reservation with real usage. Returns the micro-USD charged, or None for a repeat."""
+
+    def convert(answer: meter_pb2.SettleResponse) -> int | None:
+        return answer.micro_usd if answer.HasField("micro_usd") else None
+
+    request = meter_pb2.SettleRequest(
+        ticket=ticket,
+        used=_usage(used),
+        other_models=_other_models(other_models),
+        service_tier=service_tier,
+        estimated=estimated,
+        reference=reference,
+    )
+    return Call("MeterService/Settle", request, meter_pb2.SettleResponse, convert, retried=True)
+
+
+def extend(*, ticket: str) -> Call[None]:
+    """Keep a long call's ticket from lapsing."""
+    request = meter_pb2.ExtendRequest(ticket=ticket)
+    return Call("MeterService/Extend", request, meter_pb2.ExtendResponse, lambda _: None)
+
+
+def correct(
+    *, reference: str, other_models: Sequence[ModelUsage] = (), service_tier: str = "", **used: Unpack[Amounts]
+) -> Call[bool]:
+    """Replace the estimated charge that was settled under `reference`. False if none waits, as on a repeat."""
+    request = meter_pb2.CorrectRequest(
+        reference=reference, used=_usage(used), other_models=_other_models(other_models), service_tier=service_tier
+    )
+    return Call(
+        "MeterService/Correct",
+        request,
+        meter_pb2.CorrectResponse,
+        lambda a: a.corrected,
+        DATABASE_TIMEOUT,
+        retried=True,
+    )
+
+
+def standing(
+    *,
+    team: str = "",
+    user: str = "",
+    key_allow: Sequence[str] | None = None,
+    groups: Sequence[str] = (),
+    model: str = "",
+    credential: str = "",
+    **estimate: Unpack[Amounts],
+) -> Call[Standing]:
+    """Every limit that applies to the caller, and what `admit` would answer. Takes nothing."""
+
+    def convert(answer: meter_pb2.StandingResponse) -> Standing:
+        return Standing(tuple(answer.limits), _admission(answer.admission), answer.snapshot)
+
+    request = meter_pb2.StandingRequest(
+        caller=caller(team, user, key_allow, groups), model=model, estimate=_usage(estimate), credential=credential
+    )
+    return Call("MeterService/Standing", request, meter_pb2.StandingResponse, convert, DATABASE_TIMEOUT)
+
+
+def team_usage(*, team: str) -> Call[meter_pb2.TeamUsage]:
+    """What the whole fleet has reported for the team."""
+    request = meter_pb2.TeamUsageRequest(team=team)
+    return Call("MeterService/TeamUsage", request, meter_pb2.TeamUsageResponse, lambda a: a.usage, DATABASE_TIMEOUT)
