@@ -6,8 +6,9 @@ from pathlib import Path
 import yaml
 
 
-def policy(name, *rules, team=None, user=None):
-    subject = {key: value for key, value in (("team", team), ("user", user)) if value}
+def policy(name, *rules, **subject):
+    """The subject is `team`, `user`, `group` or `everyone`."""
+    subject = {key: value for key, value in subject.items() if value}
     named = [{"name": f"r{index}", "failurePolicy": "FailOpen", **rule} for index, rule in enumerate(rules)]
     spec = {"subject": subject, "rules": named}
     return {
@@ -22,6 +23,10 @@ def allow(*models):
     return {"modelAccess": {"allow": list(models)}}
 
 
+def deny(*models):
+    return {"modelAccess": {"deny": list(models)}}
+
+
 def rate(failure_policy="FailOpen", **limits):
     return {"rate": limits, "failurePolicy": failure_policy}
 
@@ -29,6 +34,26 @@ def rate(failure_policy="FailOpen", **limits):
 def budget(milli_usd, hard=False, **lease):
     rule = {"budget": {"limitMilliUSD": milli_usd, "hardCap": hard, **({"lease": lease} if lease else {})}}
     return {**rule, "failurePolicy": "FailClosed" if hard else "FailOpen"}
+
+
+def usd(dollars, period="Month", hard=True, contact=None, **rule):
+    """`rule` may hold `per`, `models` and `default`, here and below."""
+    block = {"limitUSD": dollars, "period": f"Calendar{period}", "hardCap": hard}
+    block |= {"adminContact": contact} if contact else {}
+    return {"budget": block, "failurePolicy": "FailClosed" if hard else "FailOpen", **rule}
+
+
+def quota(tokens, period="Day", **rule):
+    block = {"limitTokens": tokens, "period": f"Calendar{period}"}
+    return {"tokenQuota": block, "failurePolicy": "FailClosed", **rule}
+
+
+def concurrency(most, failure_policy="FailOpen", **rule):
+    return {"concurrency": {"max": most}, "failurePolicy": failure_policy, **rule}
+
+
+def unlimited(kind="budget", **rule):
+    return {kind: {"unlimited": True}, **rule}
 
 
 def save(path, *documents):

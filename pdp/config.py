@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterator, Set
+from functools import cache
 from itertools import islice
 from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
 
 from pdp.core.errors import Invalid
+from pdp.core.groups import Group
 from pdp.core.limits import Team, check_limit
 from pdp.core.models import MAX_MODELS, resolve_aliases
-from pdp.core.names import quoted
+from pdp.core.names import quoted, suggestion
 from pdp.core.roles import Subject
 from pdp.core.rules import MAX_MILLI_USD, Dimension
 from pdp.core.serving import check_overrides
@@ -59,6 +62,16 @@ def _route(text: str) -> str:
     return text
 
 
+@cache  # Listing the zones reads hundreds of files.
+def _timezone(name: str) -> str:
+    # "localtime" would begin the day at another hour on each machine.
+    if name != "UTC" and name not in (known := available_timezones() - {"localtime"}):
+        cities = [zone for zone in sorted(known) if zone.lower().endswith("/" + name.lower().replace(" ", "_"))]
+        nearest = suggestion(next(iter(cities), name), known)
+        raise Invalid(f"must be an IANA timezone such as Europe/Berlin or UTC, not {quoted(name)}{nearest}")
+    return name
+
+
 def _distinct_names(mapping: Any) -> Any:
     if isinstance(mapping, dict) and len({normalize("NFC", name) for name in mapping}) < len(mapping):
         raise Invalid("has one name twice, with its accents encoded in two ways")
@@ -82,10 +95,10 @@ class ModelEntry(Strict):
 class TeamEntry(Strict):
     rpm: Annotated[Positive | None, NotNull] = Field(None, description="Requests a minute.")
     tpm: Annotated[Positive | None, NotNull] = Field(None, description="Tokens a minute.")
-    tokens_per_day: Annotated[Positive | None, NotNull] = Field(None, description="Tokens a UTC day.")
+    tokens_per_day: Annotated[Positive | None, NotNull] = Field(None, description="Tokens a day.")
     quota_on_exceeded: OnExceeded = Field("block", description="What happens past tokensPerDay.")
     budget_milli_usd: Annotated[MilliUsd | None, NotNull] = Field(
-        None, alias="budgetMilliUSD", description="Per UTC month. 1000 is $1."
+        None, alias="budgetMilliUSD", description="A month. 1000 is $1."
     )
     budget_on_exceeded: OnExceeded = Field("block", description="What happens past the budget.")
     suspended: bool = Field(False, description="Denies the team every model.")
@@ -101,6 +114,11 @@ class TeamEntry(Strict):
             self.budget_on_exceeded == "block",
             self.suspended,
         )
+
+
+class GroupEntry(Strict):
+    users: list[Name] = Field([], description="Members, in whichever team they call from.")
+    teams: list[Name] = Field([], description="Teams whose every caller is a member.")
 
 
 class Tls(Strict):
@@ -168,6 +186,13 @@ class Config(Strict):
     )
     enforces: list[Dimension] = Field(list(Dimension), description="What the attached gateway really enforces.")
     enforced_elsewhere: list[Dimension] = Field([], description="What another gateway on the path enforces.")
+    timezone: Annotated[str, AfterValidator(_timezone)] = Field(
+        "UTC", description="Where days, weeks and months begin: an IANA name such as Europe/Berlin."
+    )
+    count_cache_reads: bool = Field(True, description="Tokens read from a prompt cache count in tpm and quotas.")
+    usage_retention_days: Annotated[int, Field(ge=62, le=36_500), AsWhole] = Field(
+        400, description="How long usage records are kept."
+    )
     admin_tokens: list[TokenSlot] = Field([], description="Named callers of the admin API.")
     envoy: Envoy = Field(default_factory=Envoy, description="How `pdp serve --envoy` reads requests.")
     serving: Annotated[dict[str, Annotated[int, AsWhole]], AfterValidator(check_overrides), EmptyIfNull] = Field(
@@ -179,6 +204,9 @@ class Config(Strict):
     teams: Annotated[dict[Name, TeamEntry], DistinctNames, EmptyIfNull] = Field(
         {}, description="Teams' base limits. Reloaded while running."
     )
+    groups: Annotated[dict[Name, Annotated[GroupEntry, EmptyIfNull]], DistinctNames, EmptyIfNull] = Field(
+        {}, description="Groups that policies may name, and their members. Reloaded while running."
+    )
 
     @property
     def database_url(self) -> str:
@@ -189,6 +217,9 @@ class Config(Strict):
 
     def team_records(self) -> dict[str, Team]:
         return {name: entry.record(name) for name, entry in self.teams.items()}
+
+    def group_records(self) -> dict[str, Group]:
+        return {name: Group(frozenset(entry.users), frozenset(entry.teams)) for name, entry in self.groups.items()}
 
 
 def read_config(file: str, enforced: Set[Dimension] = frozenset(Dimension)) -> Config:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from pdp.config import Config, read_config
-from pdp.core.names import quoted
-from pdp.core.rules import Dimension, Policy, location
-from pdp.core.snapshot import FileRules, index_files
+from pdp.core.index import FileRules, index_files
+from pdp.core.names import quoted, suggestion
+from pdp.core.rules import Dimension, Per, Policy, location
 from pdp.policy.child import parse_all, parse_all_in_child
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.scan import Identity, Scan, scan
@@ -15,6 +15,8 @@ from pdp.policy.tree import read_bytes
 MAX_POLICIES = 200_000
 # About fifty policies: a few milliseconds of the GIL, against the third of a second that a child takes to start.
 _PARSE_INLINE_BYTES = 16 * 1024
+# Each compares a name with every declared one.
+_MAX_SUGGESTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class PolicySet:
     warnings: Sequence[Problem]
 
     def index(self) -> FileRules:
-        return index_files(self.policies, self.config.aliases(), self.config.team_records())
+        config = self.config
+        return index_files(self.policies, config.aliases(), config.team_records(), config.group_records())
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Loader:
     ) -> PolicySet:
         """Raises Refused. `progress` is told how many policies have been parsed."""
         problems, warnings = list(found.problems), list(found.warnings)
-        problems += self._refresh_config(found.config)
+        problems += (config_problems := self._refresh_config(found.config))
         problems += self._refresh_policies(found, serving, progress)
         policies: list[Policy] = []
         for file, parsed in self._parsed.items():
@@ -73,6 +76,8 @@ class Loader:
             else:
                 warnings.append(Problem(file, 0, "holds no policy"))
         problems += _repeated_names(policies)
+        if not config_problems:
+            problems += _group_problems(policies, self._config[1], self._config_file)
         if not self._allow_empty:
             message = "no policy is here, as with a wrong mount; if that is meant, pass --allow-empty"
             warnings += [Problem(folder, 0, message) for folder in found.empty_folders]
@@ -136,6 +141,25 @@ class Loader:
                 progress(count)
         self._parsed = {file: current[file] for file in found.files if file in current}
         return unreadable
+
+
+def _group_problems(policies: Iterable[Policy], config: Config, config_file: str | None) -> Iterator[Problem]:
+    where = location(config_file, 0) if config_file else "a config file, and pass it with --config"
+    suggestions = 0
+    for policy in policies:
+        if not policy.group:
+            continue
+        context, group = f"policy {quoted(policy.name)}:", quoted(policy.group)
+        if policy.group not in config.groups:
+            suggestions += 1
+            nearest = suggestion(policy.group, config.groups) if suggestions <= _MAX_SUGGESTIONS else ""
+            message = f"{context} group {group} is not declared: add it under groups in {where}{nearest}"
+            yield Problem(policy.file, policy.group_line, message)
+        elif not config.groups[policy.group].teams:
+            for name, line in {rule.name: rule.line for rule in policy.limits if rule.per is Per.TEAM}.items():
+                remedy = f"list its teams in {where}, or write per: all or per: user"
+                message = f"{context} rule {quoted(name)} has per: team, but group {group} lists no team: {remedy}"
+                yield Problem(policy.file, line, message)
 
 
 def _repeated_names(policies: Iterable[Policy]) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ValidationError
 
@@ -22,7 +23,7 @@ from pdp.policy.validation import faults
 TOKEN_VARIABLE = "PDP_ADMIN_TOKEN"
 TOKEN_FILE = "admin.token"
 
-_FILE_ONLY = {"models", "teams", "admin_tokens"}
+_FILE_ONLY = {"models", "teams", "groups", "admin_tokens"}
 _CAP_DEFAULTS = {
     "PDP_USAGE_CAP": "on",
     "PDP_USAGE_CAP_5H_PCT": "0",
@@ -61,6 +62,9 @@ def load_settings(config_file: str | None, flags: Mapping[str, Any], environ: Ma
         enforced_elsewhere=frozenset(config.enforced_elsewhere),
         caps=caps_from(environ),
         serving=Serving(**config.serving),
+        timezone=ZoneInfo(config.timezone),
+        count_cache_reads=config.count_cache_reads,
+        usage_retention_days=config.usage_retention_days,
     )
     _check_enforceable(deployment)
     return Settings(config_file, config, deployment)

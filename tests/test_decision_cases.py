@@ -33,7 +33,7 @@ def test_the_core(group, tmp_path):
         allowed, reason, model, denied_by = access.allows(snapshot, caller, case["model"])
         assert (allowed, reason.name.lower(), model, denied_by) == expected(case), case
     for team, wanted in group.get("limits", {}).items():
-        governed, _, *limits = snapshot.team_limits(team)
+        governed, _, *limits, _ = snapshot.team_limits(team)
         names = ("rpm", "tpm", "tokens_per_day", "budget", "hard_cap")
         found = {
             name: [limit.value, "block" if limit.blocks else "warn", limit.source]

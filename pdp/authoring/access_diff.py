@@ -96,7 +96,7 @@ def changed_aliases(old: Snapshot, new: Snapshot) -> list[str]:
 
 def _models_to_ask(old: Snapshot, new: Snapshot) -> list[str]:
     """Any other name is an alias on both sides, or is answered as the longest of these patterns over it."""
-    lists = {rule.allow for side in (old, new) for rules in side.access.values() for rule in rules}
+    lists = {rule.allow for side in (old, new) for rules in side.access.values() for rule in rules if rule.allow}
     return sorted({"*", *changed_aliases(old, new), *(entry for allow in lists for entry in entries(allow))})
 
 
@@ -124,7 +124,7 @@ class _Side:
         permitted, ruled = Permitted(snapshot), []
         for index, caller in enumerate(callers):
             subjects = subjects_of(*caller)
-            if any(subject in snapshot.access for subject in subjects):
+            if any((*subject, "") in snapshot.access for subject in subjects):
                 ruled.append(index)
             if caller[0] not in snapshot.suspended:
                 for entry in set(entries(permitted.by(subjects))):
@@ -162,7 +162,7 @@ class _Axis:
 
 class _Callers:
     def __init__(self, old: Snapshot, new: Snapshot) -> None:
-        subjects = {*old.access, *new.access}
+        subjects = {(team, user) for team, user, _ in (*old.access, *new.access)}
         # The empty name comes first, and stands for all the unnamed and for none.
         self._teams = sorted({"", *old.suspended, *new.suspended, *(team for team, user in subjects if not user)})
         self._users = sorted({"", *(user for team, user in subjects if not team)})
@@ -221,14 +221,14 @@ class _Callers:
 
 
 def _without_pairs(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, access={key: rules for key, rules in snapshot.access.items() if not all(key)})
+    return replace(snapshot, access={key: rules for key, rules in snapshot.access.items() if not all(key[:2])})
 
 
 def _moved(classes: Iterable[tuple[int, Pair]], model: str, old: Snapshot, new: Snapshot) -> dict[bool, int]:
     """The callers whose answer changes, by the new answer."""
     moved: dict[bool, int] = {}
     for bits, member in classes:
-        caller = Caller(*member)
+        caller = Caller(member[0], member[1])
         if (allowed := allows(new, caller, model).allowed) != allows(old, caller, model).allowed:
             moved[allowed] = moved.get(allowed, 0) | bits
     return moved

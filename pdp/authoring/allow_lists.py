@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache, reduce
 
 from pdp.core.models import AllowList
+from pdp.core.rules import Subject
 from pdp.core.snapshot import Snapshot
 
 EVERY_MODEL = AllowList(frozenset(), ("",))
@@ -45,7 +46,9 @@ class Permitted:
     """What the rules of some subjects allow together. Each subject's own rules are combined once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._own = cache(lambda subject: common(rule.allow for rule in snapshot.access.get(subject, ())))
+        self._own = cache(
+            lambda subject: common(rule.allow or EVERY_MODEL for rule in snapshot.access.get(Subject(*subject), ()))
+        )
 
     def by(self, subjects: Iterable[tuple[str, str]]) -> AllowList:
         return common(map(self._own, subjects))

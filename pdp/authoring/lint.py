@@ -9,13 +9,16 @@ from unicodedata import normalize
 
 from pdp.authoring.allow_lists import EVERY_MODEL, Permitted, entries, includes, intersection, subjects_of
 from pdp.authoring.setup import Setup, read_documents
-from pdp.core.limits import Limit, Limits, layer, lost_hard_cap
+from pdp.core.counters import Unit
+from pdp.core.index import ModelRule
+from pdp.core.limits import Limit, Limits, base_candidates, layer, lost_hard_cap
+from pdp.core.measures import TEAM_BUDGET, TEAM_RPM, TEAM_TPM, Measure
 from pdp.core.names import quoted, suggestion
 from pdp.core.rules import Dimension, amount, location
-from pdp.core.snapshot import ModelRule
 from pdp.policy.fields import whole_number
+from pdp.policy.parse import policy_documents
 from pdp.policy.problems import Problem
-from pdp.policy.tree import Document, documents, read_bytes
+from pdp.policy.tree import Document, read_bytes
 from pdp.policy.validation import FieldPath
 
 # Finding the nearest name compares it with every known one, so a flood of unknown names is cut off.
@@ -52,10 +55,10 @@ def warnings(setup: Setup) -> list[Problem]:
     files = {
         policy.file
         for policy in setup.policies
-        if policy.name in findings or any(rule.dimension is not Dimension.BUDGET for rule in policy.limits)
+        if policy.name in findings or any(rule.unit is not Unit.MICRO_USD for rule in policy.limits)
     }
     for file in files:
-        for document in documents(file, read_bytes(file), []):
+        for document in policy_documents(file, read_bytes(file), []):
             name = normalize("NFC", document.value["metadata"]["name"])
             found += _located(file, document, [*findings.get(name, ()), *_zero_rates(name, document)])
     return sorted(found)
@@ -74,7 +77,7 @@ def _located(file: str, document: Document, findings: list[_Finding]) -> Iterato
 def _zero_rates(policy: str, document: Document) -> Iterator[_Finding]:
     for rule in document.value["spec"]["rules"]:
         for field, value in rule.get("rate", {}).items():
-            if whole_number(value) == 0:
+            if field != "unlimited" and whole_number(value) == 0:
                 message = (
                     f"has {field}: 0, which sets no limit and stops nothing; leave it out, or suspend the team"
                 )
@@ -160,7 +163,12 @@ def _starred_names(setup: Setup) -> Iterator[_Finding | Problem]:
 
 def _idle_access_rules(setup: Setup) -> Iterator[_Finding]:
     """A team's and a user's rules are compared only where a policy says that the user is in the team."""
-    access, permitted = setup.snapshot.access, Permitted(setup.snapshot)
+    access = {
+        (team, user): rules
+        for (team, user, _), rules in setup.snapshot.access.items()
+        if (team or user) and all(rule.allow and not rule.deny and not rule.default for rule in rules)
+    }
+    permitted = Permitted(setup.snapshot)
     for subject, rules in access.items():
         *wider, _ = subjects = subjects_of(*subject)
         if len(rules) == 1 and not any(other in access for other in wider):
@@ -172,17 +180,19 @@ def _idle_access_rules(setup: Setup) -> Iterator[_Finding]:
                 message = f"allows no model together with {_others(nearby, rules[-1])}"
                 yield _Finding(rules[-1].policy, rules[-1].name, ("modelAccess",), message)
             continue
-        earlier = list(accumulate((rule.allow for rule in rules), intersection, initial=permitted.by(wider)))
+        earlier = list(
+            accumulate((rule.allow or EVERY_MODEL for rule in rules), intersection, initial=permitted.by(wider))
+        )
         later = EVERY_MODEL
         for rule, before in zip(reversed(rules), reversed(earlier[:-1]), strict=True):
             others = intersection(before, later)
-            if others is not EVERY_MODEL and includes(rule.allow, others):
+            if others is not EVERY_MODEL and includes(rule.allow or EVERY_MODEL, others):
                 message = (
                     f"can never bind: rules only narrow, and it allows all that is left by {_others(nearby, rule)}"
                 )
                 yield _Finding(rule.policy, rule.name, ("modelAccess",), message)
             else:
-                later = intersection(later, rule.allow)
+                later = intersection(later, rule.allow or EVERY_MODEL)
 
 
 def _others(rules: list[ModelRule], this: ModelRule) -> str:
@@ -199,13 +209,16 @@ def _binding(limits: Limits, dimension: Dimension, blocks: bool) -> Limit | None
 def _idle_limits(setup: Setup) -> Iterator[_Finding]:
     for policy in setup.policies:
         for rule in policy.limits:
-            binding = _binding(setup.snapshot.limits[policy.team], rule.dimension, rule.blocks)
+            measure = Measure.of_rule(policy.subject, rule, {})
+            if not (policy.team and rule.value) or measure not in (TEAM_BUDGET, TEAM_RPM, TEAM_TPM):
+                continue
+            binding = _binding(setup.snapshot.limits[policy.team], measure.dimension, rule.blocks)
             if binding and binding.source != f"policy:{policy.name}/{rule.name}":
                 message = (
-                    f"sets {rule.dimension} {amount(rule.dimension, rule.value)}, which can never bind: "
-                    f"{quoted(binding.source.removeprefix('policy:'))} sets {amount(rule.dimension, binding.value)}"
+                    f"sets {measure.dimension} {amount(measure.dimension, rule.value)}, which can never bind: "
+                    f"{quoted(binding.source.removeprefix('policy:'))} sets {rule.unit.show(binding.value)}"
                 )
-                yield _Finding(policy.name, rule.name, _FIELDS[rule.dimension], message)
+                yield _Finding(policy.name, rule.name, _FIELDS[measure.dimension], message)
 
 
 def _loosened_limits(setup: Setup) -> Iterator[_Finding]:
@@ -214,7 +227,7 @@ def _loosened_limits(setup: Setup) -> Iterator[_Finding]:
         return _Finding(policy, rule, _FIELDS[dimension], message)
 
     for name, team in setup.files.teams.items():
-        base, limits = layer(team, "config", ()), setup.snapshot.limits[name]
+        base, limits = layer(base_candidates(team, "config"), team), setup.snapshot.limits[name]
         for dimension in _FIELDS:
             before = _binding(base, dimension, team.budget_blocks)
             after = _binding(limits, dimension, team.budget_blocks) or _binding(limits, dimension, False)

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from pdp.config import Config
 from pdp.core.errors import Invalid
+from pdp.core.index import FileRules
 from pdp.core.rules import Policy
-from pdp.core.snapshot import FileRules, Snapshot, Stored, build
+from pdp.core.snapshot import Snapshot, Stored, build
 from pdp.loader import Loader
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import Document, documents, read_bytes

@@ -122,7 +122,7 @@ def _failures(snapshot: Snapshot, case: Case, used: set[str]) -> Iterator[str]:
             verdict = access.allows(snapshot, caller, model)
             deciding = []
             if verdict.reason in (access.Reason.POLICY_ALLOWS, access.Reason.POLICY_DENIES):
-                deciding = [rule for rule in rules if rule.allow.covers(verdict.model) == verdict.allowed]
+                deciding = [rule for rule in rules if rule.permits(verdict.model) == verdict.allowed]
             used.update(rule.id for rule in deciding)
             reason = verdict.reason.name.lower()
             if verdict.allowed != expected:

@@ -119,7 +119,7 @@ def _from_files(setup: "Setup", team: str, user: str, key: list[str] | None, mod
         snapshot=snapshot.id,
     )
     for rule in access.matching_rules(snapshot, caller):
-        answer.trace.add(rule=rule.id, allows=rule.allow.covers(resolved), location=location(rule.file, rule.line))
+        answer.trace.add(rule=rule.id, allows=rule.permits(resolved), location=location(rule.file, rule.line))
     limits = limits_message(snapshot.team_limits(team), snapshot.id, database_read=False) if team else None
     origins = limit_origins(setup, caller.team) if team else {}
     return _Explanation(answer, limits, allow_lists(setup, caller), usable_models(snapshot, caller), origins)

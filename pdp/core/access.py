@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from pdp.core.errors import Invalid
+from pdp.core.groups import MAX_CALLER_GROUPS
+from pdp.core.index import ModelRule
 from pdp.core.models import AllowList, check_entry, check_list_size
 from pdp.core.names import check_name
-from pdp.core.snapshot import ModelRule, Snapshot
+from pdp.core.rules import EVERYONE, Subject
+from pdp.core.snapshot import Snapshot
+
+# A third of the cost of calling the class, on the path of every decision.
+_subject = partial(tuple.__new__, Subject)
 
 
 class Reason(IntEnum):
@@ -34,6 +41,8 @@ class Caller(NamedTuple):
     team: str
     user: str
     key_allow: AllowList | None = None
+    # Those that the gateway asserts, sorted. The config may put the caller in more.
+    groups: tuple[str, ...] = ()
 
 
 class Verdict(NamedTuple):
@@ -43,7 +52,9 @@ class Verdict(NamedTuple):
     denied_by: str = ""
 
 
-def identify(snapshot: Snapshot, team: str, user: str, key_allow: Sequence[str] | None = None) -> Caller:
+def identify(
+    snapshot: Snapshot, team: str, user: str, key_allow: Sequence[str] | None = None, groups: Sequence[str] = ()
+) -> Caller:
     """Validate a request's caller."""
     if not (team or user):
         raise Invalid("caller needs a team, a user or both")
@@ -51,35 +62,72 @@ def identify(snapshot: Snapshot, team: str, user: str, key_allow: Sequence[str] 
     if key_allow is not None:
         check_list_size(len(key_allow), "caller.key_allow")
         key = AllowList.of([check_entry(entry, "caller.key_allow") for entry in key_allow], snapshot.aliases)
-    return Caller(team and check_name(team, "caller.team"), user and check_name(user, "caller.user"), key)
+    asserted: tuple[str, ...] = ()
+    if groups:
+        if len(groups) > MAX_CALLER_GROUPS:
+            raise Invalid(f"caller.groups has {len(groups):,} entries; the limit is {MAX_CALLER_GROUPS:,}")
+        asserted = tuple(sorted({check_name(group, "caller.groups") for group in groups}))
+    return Caller(team and check_name(team, "caller.team"), user and check_name(user, "caller.user"), key, asserted)
+
+
+def subjects_of(snapshot: Snapshot, caller: Caller) -> list[Subject]:
+    """Every subject that the caller is, or is part of."""
+    team, user, _, asserted = caller
+    subjects = [EVERYONE]
+    if team:
+        subjects.append(_subject((team, "", "")))
+    if user:
+        subjects.append(_subject(("", user, "")))
+        if team:
+            subjects.append(_subject((team, user, "")))
+    if snapshot.groups.declared:
+        subjects += snapshot.groups.of(team, user, asserted)
+    return subjects
+
+
+def rules_about(snapshot: Snapshot, caller: Caller) -> Sequence[ModelRule]:
+    """The rules of all the caller's subjects in name order, displaced defaults among them."""
+    rules: Sequence[ModelRule] = ()
+    for subject in subjects_of(snapshot, caller):
+        if more := snapshot.access.get(subject):
+            rules = sorted((*rules, *more)) if rules else more
+    return rules
 
 
 def matching_rules(snapshot: Snapshot, caller: Caller) -> Sequence[ModelRule]:
-    """The rules of the team, of the user, and of that user within that team, in name order."""
-    team, user, _ = caller
-    index = snapshot.access
-    rules = index.get((team, ""), ())
-    if user:
-        personal = index.get(("", user), ()) + (index.get((team, user), ()) if team else ())
-        if personal:
-            return sorted(rules + personal)
+    """Those that decide: defaults give way to any other rule that has an `allow`."""
+    rules = rules_about(snapshot, caller)
+    if len(rules) > 1 and any(rule.allow is not None and not rule.default for rule in rules):
+        return [rule for rule in rules if not rule.default]
     return rules
+
+
+def suspension(snapshot: Snapshot, caller: Caller, model: str = "") -> Verdict | None:
+    """The refusal, if the caller's team or user is suspended."""
+    team, user, overrides = caller.team, caller.user, snapshot.suspensions
+    if team in snapshot.suspended:
+        override = overrides.get(Subject(team))
+        return Verdict(False, Reason.TEAM_SUSPENDED, model, override.source if override else "")
+    if overrides and user and (override := overrides.get(Subject(user=user)) or overrides.get(Subject(team, user))):
+        return Verdict(False, Reason.USER_SUSPENDED, model, override.source)
+    return None
 
 
 def allows(snapshot: Snapshot, caller: Caller, model: str) -> Verdict:
     model = check_name(model, "model")
     model = snapshot.aliases.get(model, model)
-    if caller.team in snapshot.suspended:
-        return Verdict(False, Reason.TEAM_SUSPENDED, model)
+    if refusal := suspension(snapshot, caller, model):
+        return refusal
     if caller.key_allow is not None and not caller.key_allow.covers(model):
         return Verdict(False, Reason.KEY_DENIES, model)
-    rules = matching_rules(snapshot, caller)
-    if not rules:
-        return Verdict(snapshot.deployment.allow_ungoverned, Reason.NO_POLICY, model)
-    for rule in rules:
-        if not rule.allow.covers(model):
+    granted = False
+    for rule in matching_rules(snapshot, caller):
+        if not rule.permits(model):
             return Verdict(False, Reason.POLICY_DENIES, model, rule.id)
-    return Verdict(True, Reason.POLICY_ALLOWS, model)
+        granted |= rule.allow is not None
+    if granted:
+        return Verdict(True, Reason.POLICY_ALLOWS, model)
+    return Verdict(snapshot.deployment.allow_ungoverned, Reason.NO_POLICY, model)
 
 
 def denial_message(caller: Caller, verdict: Verdict) -> str:
@@ -88,6 +136,8 @@ def denial_message(caller: Caller, verdict: Verdict) -> str:
     match verdict.reason:
         case Reason.TEAM_SUSPENDED:
             return f"Team {caller.team!r} is suspended."
+        case Reason.USER_SUSPENDED:
+            return f"User {caller.user!r} is suspended."
         case Reason.KEY_DENIES:
             return f"This API key may not use model {verdict.model!r}."
         case Reason.NO_POLICY:

@@ -1,19 +1,14 @@
-"""TeamLimits: a base from the config or the database, with the policy files laid over it."""
+"""How the limits that are written for one counter combine, and what TeamLimits reports of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from pdp.core.errors import Invalid
+from pdp.core.measures import REPORTED, TEAM_BUDGET, TEAM_QUOTA, TEAM_RPM, TEAM_TPM, Measure
 from pdp.core.names import check_name
-from pdp.core.rules import (
-    DEFAULT_RENEW_SECONDS,
-    INT64_MAX,
-    MAX_MILLI_USD,
-    MICRO_PER_MILLI,
-    Dimension,
-    Policy,
-)
+from pdp.core.rules import DEFAULT_RENEW_SECONDS, INT64_MAX, MAX_MILLI_USD, MICRO_PER_MILLI, Dimension
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +33,7 @@ class Team:
                 check_limit(value, MAX_MILLI_USD if "usd" in field else INT64_MAX, f"team.{field}")
 
     def declares(self) -> list[Dimension]:
-        dimensions = [dimension for dimension, _ in _base_limits(self, "")]
+        dimensions = [candidate.measure.dimension for candidate in base_candidates(self, "")]
         return [*dimensions, Dimension.MODEL_ACCESS] if self.suspended else dimensions
 
 
@@ -54,15 +49,44 @@ def check_limit(value: int, most: int = INT64_MAX, field: str = "") -> int:
 class Limit(NamedTuple):
     value: int
     blocks: bool
-    # "config", "database" or "policy:POLICY/RULE".
+    # "config", "database", "policy:POLICY/RULE" or "override:ID".
     source: str
     fails_closed: bool
     # How much a sidecar leases at once; zero leaves it to the meter.
     grant: int = 0
     renew_seconds: float = DEFAULT_RENEW_SECONDS
+    admin_contact: str = ""
+    # "file:line" of a policy's rule.
+    location: str = ""
+
+
+class Rank(Enum):
+    """How a limit stands to the others on its counter."""
+
+    # Gives way to any of those below. If it blocks, only to one that blocks, or to UNLIMITED.
+    DEFAULT = auto()
+    # Limits nothing. Its value is zero.
+    UNLIMITED = auto()
+    # A team's database record or config entry.
+    BASE = auto()
+    RULE = auto()
+    # A rule whose subject is the team. It replaces the base.
+    TEAM_RULE = auto()
+    # Replaces all others.
+    OVERRIDE = auto()
+
+
+class Candidate(NamedTuple):
+    """A limit that applies to a caller, unless another on the same counter displaces it."""
+
+    measure: Measure
+    limit: Limit
+    rank: Rank
 
 
 class Limits(NamedTuple):
+    """The answer of TeamLimits."""
+
     governed: bool = False
     suspended: bool = False
     rpm: Limit | None = None
@@ -70,31 +94,67 @@ class Limits(NamedTuple):
     tokens_per_day: Limit | None = None
     budget: Limit | None = None
     hard_cap: Limit | None = None
+    needs_admit: bool = False
 
 
 UNGOVERNED = Limits()
 
 
-def layer(base: Team | None, base_source: str, policies: Sequence[Policy]) -> Limits:
-    """The limits of one team, given its base record and the policies that name it."""
-    candidates: dict[Dimension, list[Limit]] = {}
-    for policy in policies:
-        for rule in policy.limits:
-            source = f"policy:{policy.name}/{rule.name}"
-            limit = Limit(rule.value, rule.blocks, source, rule.fails_closed, rule.grant, rule.renew_seconds)
-            candidates.setdefault(rule.dimension, []).append(limit)
-    if base is not None:
-        for dimension, limit in _base_limits(base, base_source):
-            candidates.setdefault(dimension, [limit])
-    budgets = candidates.get(Dimension.BUDGET, [])
+def by_measure(candidates: Iterable[Candidate]) -> dict[Measure, list[Candidate]]:
+    named: dict[Measure, list[Candidate]] = {}
+    for candidate in candidates:
+        named.setdefault(candidate.measure, []).append(candidate)
+    return named
+
+
+def in_force(candidates: Sequence[Candidate]) -> list[Limit]:
+    """Those of one counter's limits that nothing displaces."""
+    if len(candidates) < 2:
+        return [candidate.limit for candidate in candidates if candidate.limit.value]
+
+    def ranked(*ranks: Rank) -> list[Limit]:
+        return [candidate.limit for candidate in candidates if candidate.rank in ranks]
+
+    if overrides := ranked(Rank.OVERRIDE):
+        # It changes the number, and neither whom to ask nor what holds in an outage.
+        replaced = in_force([candidate for candidate in candidates if candidate.rank is not Rank.OVERRIDE])
+        asked = smallest([limit for limit in replaced if limit.admin_contact])
+        fails_closed = any(limit.fails_closed for limit in (*overrides, *replaced))
+        return [
+            overrides[0]._replace(fails_closed=fails_closed, admin_contact=asked.admin_contact if asked else "")
+        ]
+    explicit = (ranked(Rank.TEAM_RULE) or ranked(Rank.BASE)) + ranked(Rank.RULE)
+    if ranked(Rank.UNLIMITED) or any(limit.blocks for limit in explicit):
+        return explicit
+    return explicit + [limit for limit in ranked(Rank.DEFAULT) if limit.blocks or not explicit]
+
+
+def smallest(limits: Sequence[Limit]) -> Limit | None:
+    if len(limits) < 2:
+        return limits[0] if limits else None
+    least = min(limits, key=lambda limit: (limit.value, not limit.blocks, limit.source))
+    # A looser FailClosed rule still has to hold in an outage, and only the binding limit is metered.
+    if not least.fails_closed and any(limit.fails_closed for limit in limits):
+        return least._replace(fails_closed=True)
+    return least
+
+
+def smallest_blocking(limits: Sequence[Limit]) -> Limit | None:
+    return smallest([limit for limit in limits if limit.blocks])
+
+
+def layer(candidates: Iterable[Candidate], base: Team | None) -> Limits:
+    """A team's answer, given what is said about it and about everyone. The candidates include the base's."""
+    named = by_measure(candidates)
+    budgets = in_force(named.get(TEAM_BUDGET, ()))
     return Limits(
-        governed=base is not None or bool(candidates),
+        governed=base is not None or not REPORTED.isdisjoint(named),
         suspended=base is not None and base.suspended,
-        rpm=_binding(candidates.get(Dimension.RPM, [])),
-        tpm=_binding(candidates.get(Dimension.TPM, [])),
-        tokens_per_day=_binding(candidates.get(Dimension.TOKENS_PER_DAY, [])),
-        budget=_binding(budgets),
-        hard_cap=_binding([budget for budget in budgets if budget.blocks]),
+        rpm=smallest(in_force(named.get(TEAM_RPM, ()))),
+        tpm=smallest(in_force(named.get(TEAM_TPM, ()))),
+        tokens_per_day=smallest(in_force(named.get(TEAM_QUOTA, ()))),
+        budget=smallest(budgets),
+        hard_cap=smallest_blocking(budgets),
     )
 
 
@@ -103,22 +163,13 @@ def lost_hard_cap(base: Team, limits: Limits) -> bool:
     return base.budget_milli_usd is not None and base.budget_blocks and limits.hard_cap is None
 
 
-def _binding(limits: list[Limit]) -> Limit | None:
-    if len(limits) < 2:
-        return limits[0] if limits else None
-    smallest = min(limits, key=lambda limit: (limit.value, not limit.blocks, limit.source))
-    # A looser FailClosed rule still has to hold in an outage, and only the binding limit is metered.
-    return smallest._replace(fails_closed=any(limit.fails_closed for limit in limits))
-
-
-def _base_limits(team: Team, source: str) -> Iterator[tuple[Dimension, Limit]]:
-    if team.rpm:
-        yield Dimension.RPM, Limit(team.rpm, True, source, fails_closed=False)
-    if team.tpm:
-        yield Dimension.TPM, Limit(team.tpm, True, source, fails_closed=False)
-    if team.tokens_per_day:
-        blocks = team.quota_blocks
-        yield Dimension.TOKENS_PER_DAY, Limit(team.tokens_per_day, blocks, source, fails_closed=blocks)
-    if team.budget_milli_usd:
-        blocks, micro_usd = team.budget_blocks, team.budget_milli_usd * MICRO_PER_MILLI
-        yield Dimension.BUDGET, Limit(micro_usd, blocks, source, fails_closed=blocks)
+def base_candidates(team: Team, source: str) -> Iterator[Candidate]:
+    for measure, value, blocks in (
+        (TEAM_RPM, team.rpm, True),
+        (TEAM_TPM, team.tpm, True),
+        (TEAM_QUOTA, team.tokens_per_day, team.quota_blocks),
+        (TEAM_BUDGET, team.budget_milli_usd and team.budget_milli_usd * MICRO_PER_MILLI, team.budget_blocks),
+    ):
+        if value:
+            fails_closed = blocks and measure.window.is_calendar
+            yield Candidate(measure, Limit(value, blocks, source, fails_closed), Rank.BASE)

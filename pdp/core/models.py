@@ -25,6 +25,20 @@ class AllowList:
         return resolved_model in self.models or resolved_model.startswith(self.prefixes)
 
 
+def canonical_entries(entries: Sequence[str], aliases: Mapping[str, str]) -> tuple[str, ...]:
+    """One spelling for all lists that cover the same models, since it names a counter. Empty is every model."""
+    if not entries or "*" in entries:
+        return ()
+    listed = AllowList.of(entries, aliases)
+    prefixes: list[str] = []
+    for prefix in sorted(listed.prefixes):
+        if not (prefixes and prefix.startswith(prefixes[-1])):
+            prefixes.append(prefix)
+    covered = tuple(prefixes)
+    models = [model for model in listed.models if not model.startswith(covered)]
+    return tuple(sorted([*models, *(f"{prefix}*" for prefix in prefixes)]))
+
+
 def check_entry(entry: str, field: str = "") -> str:
     entry = check_name(entry, field)
     if "*" in entry[:-1]:

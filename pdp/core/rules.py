@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from pdp.core.counters import dollars
+from pdp.core.counters import Unit, Window, dollars
 
 INT64_MAX = 2**63 - 1
 MICRO_PER_MILLI = 1000
@@ -20,30 +20,61 @@ class Dimension(StrEnum):
     TOKENS_PER_DAY = "tokensPerDay"
     BUDGET = "budget"
     USAGE_CAP = "usageCap"
+    SCOPED_LIMITS = "scopedLimits"
+    CONCURRENCY = "concurrency"
+
+
+class Subject(NamedTuple):
+    """Whom rules bind: a team, a user, a user within a team, or a group. With no field set, everyone."""
+
+    team: str = ""
+    user: str = ""
+    group: str = ""
+
+
+EVERYONE = Subject()
+
+
+class Per(StrEnum):
+    """Whether a subject shares one counter, or each of its teams or users has its own."""
+
+    ALL = "all"
+    TEAM = "team"
+    USER = "user"
 
 
 class AccessRule(NamedTuple):
     name: str
     line: int
+    # Empty in a rule that only denies.
     allow: tuple[str, ...]
+    deny: tuple[str, ...] = ()
+    default: bool = False
 
 
 class LimitRule(NamedTuple):
-    """One dimension of a `rate` or `budget` rule. Budgets and their grants are in micro-USD."""
+    """What a rule says about one unit in one window. Money is in micro-USD."""
 
     name: str
     line: int
-    dimension: Dimension
+    unit: Unit
+    window: Window
+    # Zero is `unlimited`.
     value: int
     blocks: bool
     fails_closed: bool
     grant: int = 0
     renew_seconds: float = DEFAULT_RENEW_SECONDS
+    per: Per = Per.ALL
+    # As written. Empty is every model.
+    models: tuple[str, ...] = ()
+    default: bool = False
+    admin_contact: str = ""
 
 
 class Policy(NamedTuple):
     name: str
-    # Either is empty when the subject does not name it.
+    # Like the group, either is empty when the subject does not name it.
     team: str
     user: str
     access: tuple[AccessRule, ...]
@@ -52,6 +83,12 @@ class Policy(NamedTuple):
     line: int
     # Of what the policy decides, not of where it stands, so that moving it keeps the snapshot id.
     digest: int
+    group: str = ""
+    group_line: int = 0
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.team, self.user, self.group)
 
 
 def location(file: str, line: int) -> str:

@@ -1,31 +1,19 @@
 """The immutable state that decisions read, and the work of building it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cache
-from hashlib import blake2b
-from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from pdp.core.caps import CapOverrides, Caps
-from pdp.core.limits import UNGOVERNED, Limits, Team, layer, lost_hard_cap
-from pdp.core.models import AllowList
+from pdp.core.digest import digest_of, short
+from pdp.core.groups import Groups
+from pdp.core.index import FileRules, ModelRule, teams_needing_admit
+from pdp.core.limits import Candidate, Limits, Team, base_candidates, layer, lost_hard_cap
+from pdp.core.measures import Measure
 from pdp.core.names import check_name
-from pdp.core.rules import Dimension, Policy
+from pdp.core.overrides import Override, as_candidates, winners
+from pdp.core.rules import EVERYONE, Dimension, Subject
 from pdp.core.serving import Serving
-
-
-class ModelRule(NamedTuple):
-    """Sorts by policy name, then rule name."""
-
-    policy: str
-    name: str
-    allow: AllowList
-    file: str
-    line: int
-
-    @property
-    def id(self) -> str:
-        return f"{self.policy}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,24 +25,14 @@ class Deployment:
     enforced_elsewhere: frozenset[Dimension] = frozenset()
     caps: Caps = field(default_factory=Caps)
     serving: Serving = field(default_factory=Serving)
+    # Where days, weeks and months begin.
+    timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    count_cache_reads: bool = True
+    usage_retention_days: int = 400
 
     @property
     def enforced_anywhere(self) -> frozenset[Dimension]:
         return self.enforces | self.enforced_elsewhere
-
-
-@dataclass(frozen=True, slots=True)
-class FileRules:
-    """The part that comes from the policy files and the config file, indexed."""
-
-    policy_count: int
-    aliases: Mapping[str, str]
-    teams: Mapping[str, Team]
-    # Keyed by (team, user), either of which may be empty.
-    access: Mapping[tuple[str, str], tuple[ModelRule, ...]]
-    limiting_policies: Mapping[str, tuple[Policy, ...]]
-    limits: Mapping[str, Limits]
-    digest: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,18 +44,33 @@ class Stored:
     caps: CapOverrides = field(default_factory=CapOverrides)
     serving_revision: int = 0
     serving_overrides: Mapping[str, int] = field(default_factory=dict)
+    overrides: tuple[Override, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     id: str
+    # Of the policy files alone.
+    policy_digest: str
     deployment: Deployment
     policy_count: int
     aliases: Mapping[str, str]
-    access: Mapping[tuple[str, str], tuple[ModelRule, ...]]
+    groups: Groups
+    access: Mapping[Subject, tuple[ModelRule, ...]]
     config_teams: Mapping[str, Team]
+    stored_teams: Mapping[str, Team]
+    # Teams, for any reason.
     suspended: frozenset[str]
+    # The overrides that suspend a team or a user.
+    suspensions: Mapping[Subject, Override]
+    limit_rules: Mapping[Subject, Sequence[Candidate]]
+    override_rules: Mapping[Subject, Sequence[Candidate]]
+    member_measures: frozenset[Measure]
+    # TeamLimits for each team that is named anywhere, and for all others.
     limits: Mapping[str, Limits]
+    other_teams: Limits
+    # Teams that may have a limit that only Admit enforces. The empty name stands for every team.
+    admit_teams: Set[str]
     caps: Caps
     serving: Serving
     serving_revision: int
@@ -85,65 +78,96 @@ class Snapshot:
     warnings: tuple[str, ...]
 
     def team_limits(self, team: str) -> Limits:
-        return self.limits.get(check_name(team, "team"), UNGOVERNED)
+        team = check_name(team, "team")
+        limits = self.limits.get(team, self.other_teams)
+        if self.admit_teams and ("" in self.admit_teams or team in self.admit_teams):
+            return limits._replace(governed=True, needs_admit=True)
+        return limits
 
+    def candidates(self, subjects: Iterable[Subject]) -> Iterator[Candidate]:
+        """Every limit that a rule, a team's base or an override sets for one of these subjects."""
+        for subject in subjects:
+            yield from self.limit_rules.get(subject, ())
+            yield from self.override_rules.get(subject, ())
+            team, user, _ = subject
+            if not user and (base := self.base_of(team)):
+                yield from base_candidates(base, "database" if team in self.stored_teams else "config")
 
-def digest_of(*parts: object) -> int:
-    """Digests are added up, which makes the total independent of order."""
-    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=16).digest())
-
-
-def index_files(policies: Iterable[Policy], aliases: Mapping[str, str], teams: Mapping[str, Team]) -> FileRules:
-    @cache  # Equal lists share one object.
-    def allow_list(entries: tuple[str, ...]) -> AllowList:
-        return AllowList.of(entries, aliases)
-
-    access: dict[tuple[str, str], list[ModelRule]] = {}
-    limiting: dict[str, list[Policy]] = {}
-    count, digest = 0, digest_of(sorted(aliases.items()))
-    for policy in policies:
-        count, digest = count + 1, digest + policy.digest
-        for rule in policy.access:
-            model_rule = ModelRule(policy.name, rule.name, allow_list(rule.allow), policy.file, rule.line)
-            access.setdefault((policy.team, policy.user), []).append(model_rule)
-        if policy.limits:
-            limiting.setdefault(policy.team, []).append(policy)
-    return FileRules(
-        policy_count=count,
-        aliases=aliases,
-        teams=teams,
-        access={subject: tuple(sorted(rules)) for subject, rules in access.items()},
-        limiting_policies={team: tuple(found) for team, found in limiting.items()},
-        limits={team: layer(teams.get(team), "config", limiting.get(team, ())) for team in {*teams, *limiting}},
-        digest=digest + sum(digest_of("config", team) for team in teams.values()),
-    )
+    def base_of(self, team: str) -> Team | None:
+        return self.stored_teams.get(team) or self.config_teams.get(team)
 
 
 def build(deployment: Deployment, files: FileRules, stored: Stored) -> Snapshot:
-    bases = {**files.teams, **stored.teams}
-    limits = dict(files.limits)
-    digest = files.digest
-    for name, team in stored.teams.items():
-        limits[name] = layer(team, "database", files.limiting_policies.get(name, ()))
-        digest += digest_of("database", replace(team, version=0))
+    """Every override in `stored` is taken to be in force: the holder leaves out those that have ended."""
+    overrides = winners(stored.overrides, files.aliases)
+    override_rules = as_candidates(overrides, files.aliases)
+    suspensions = {override.subject: override for override in overrides if override.unit is None}
+    suspended = {name for name, team in {**files.teams, **stored.teams}.items() if team.suspended}
+    suspended.update(team for team, user, _ in suspensions if not user)
     caps = deployment.caps.overridden(stored.caps)
     serving = deployment.serving._replace(**stored.serving_overrides)
-    digest = digest_of(digest, deployment.allow_ungoverned, sorted(deployment.enforces), caps, serving)
-    return Snapshot(
-        id=f"{digest:032x}"[:16],
+    partial = Snapshot(
+        id=short(files.digest + _stored_digest(stored, overrides) + _settings_digest(deployment, caps, serving)),
+        policy_digest=short(files.policy_digest),
         deployment=deployment,
         policy_count=files.policy_count,
         aliases=files.aliases,
+        groups=files.groups,
         access=files.access,
         config_teams=files.teams,
-        suspended=frozenset(name for name, team in bases.items() if team.suspended),
-        limits=limits,
+        stored_teams=stored.teams,
+        suspended=frozenset(suspended),
+        suspensions=suspensions,
+        limit_rules=files.limit_rules,
+        override_rules=override_rules,
+        member_measures=files.member_measures,
+        limits=files.limits,
+        other_teams=layer(files.limit_rules.get(EVERYONE, ()), None),
+        admit_teams=files.admit_teams | teams_needing_admit(override_rules),
         caps=caps,
         serving=serving,
         serving_revision=stored.serving_revision,
         database_read=stored.read,
-        warnings=tuple(_warnings(deployment, files, stored, limits, caps)),
+        warnings=(),
     )
+    limits = dict(files.limits)
+    for team in {*stored.teams, *(team for team, user, _ in (*override_rules, *suspensions) if team and not user)}:
+        answer = layer(partial.candidates([Subject(team), EVERYONE]), partial.base_of(team))
+        limits[team] = answer._replace(suspended=team in suspended)
+    warnings = (*_warnings(deployment, files, stored, limits, caps), *_idle_overrides(partial, overrides))
+    return replace(partial, limits=limits, warnings=warnings)
+
+
+def _stored_digest(stored: Stored, overrides: Iterable[Override]) -> int:
+    teams = sum(digest_of("database", replace(team, version=0)) for team in stored.teams.values())
+    return teams + sum(digest_of(replace(each, comment="", created_by="", created_at=0)) for each in overrides)
+
+
+def _settings_digest(deployment: Deployment, caps: Caps, serving: Serving) -> int:
+    """Of those that decide something."""
+    deciding = Deployment(
+        deployment.allow_ungoverned,
+        deployment.enforces,
+        caps=caps,
+        serving=serving,
+        count_cache_reads=deployment.count_cache_reads,
+    )
+    return digest_of(deciding, deployment.timezone.key)
+
+
+def _idle_overrides(snapshot: Snapshot, overrides: Iterable[Override]) -> Iterator[str]:
+    for override in overrides:
+        if why := why_idle(snapshot, override):
+            yield f"override {override.id} has no effect: {why}"
+
+
+def why_idle(snapshot: Snapshot, override: Override) -> str:
+    """Why the override would do nothing here, if so."""
+    if unenforced := [each for each in override.needs if each not in snapshot.deployment.enforced_anywhere]:
+        return f"it needs {' and '.join(unenforced)}, which nothing enforces"
+    if (group := override.scope.group) and group not in snapshot.groups.declared:
+        return f"the config declares no group {group!r}"
+    return ""
 
 
 def _warnings(

@@ -108,7 +108,7 @@ class Decisions:
             answer = pb.Answer(allows=answer.allows)
             for rule in access.matching_rules(snapshot, caller):
                 place = location(rule.file, rule.line)
-                answer.allows.trace.add(rule=rule.id, allows=rule.allow.covers(verdict.model), location=place)
+                answer.allows.trace.add(rule=rule.id, allows=rule.permits(verdict.model), location=place)
         return answer
 
     def _team_limits(self, snapshot: Snapshot, request: pb.TeamLimitsRequest) -> pb.Answer:

@@ -23,7 +23,7 @@ _YEAR_9000 = 221_845_392_000
 
 def caller_of(snapshot: Snapshot, caller: decision_pb2.Caller) -> access.Caller:
     key_allow: Sequence[str] | None = caller.key_allow.models if caller.HasField("key_allow") else None
-    return access.identify(snapshot, caller.team, caller.user, key_allow)
+    return access.identify(snapshot, caller.team, caller.user, key_allow, caller.groups)
 
 
 def member_of(kind: type[Member], number: int, field: str) -> Member:
@@ -79,6 +79,7 @@ def limits_message(limits: Limits, snapshot_id: str, database_read: bool) -> dec
         hard_cap_micro_usd=message(limits.hard_cap),
         snapshot=snapshot_id,
         database_unread=not database_read,
+        needs_admit=limits.needs_admit,
     )
 
 

@@ -3,7 +3,8 @@
 import logging
 
 from pdp.config import Config
-from pdp.core.snapshot import Deployment, FileRules
+from pdp.core.index import FileRules
+from pdp.core.snapshot import Deployment
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
 from pdp.live.pauses import free_one_by_one, short_pauses
@@ -14,7 +15,7 @@ from pdp.policy.problems import Refused
 
 log = logging.getLogger(__name__)
 
-_RELOADED_SETTINGS = {"models", "teams"}
+_RELOADED_SETTINGS = {"models", "teams", "groups"}
 
 
 class FileChannel:
@@ -64,4 +65,4 @@ class FileChannel:
 
 
 def _parts_of(loaded: PolicySet, rules: FileRules) -> list[object]:
-    return [*loaded.policies, *rules.access.values(), *rules.limits.values()]
+    return [*loaded.policies, *rules.access.values(), *rules.limits.values(), *rules.limit_rules.values()]

@@ -2,7 +2,8 @@
 
 from threading import Lock
 
-from pdp.core.snapshot import Deployment, FileRules, Stored, build
+from pdp.core.index import FileRules
+from pdp.core.snapshot import Deployment, Stored, build
 
 
 class Holder:

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
@@ -9,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from pdp.core.errors import Invalid
 from pdp.core.names import check_name, quoted
+from pdp.core.rules import MAX_MILLI_USD, MICRO_PER_MILLI
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 _DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|\u03bcs|ms|s|m|h)")
@@ -35,6 +37,22 @@ def whole_number(value: Any) -> int:
     if re.fullmatch(r"0[0-9_]+", value):
         raise Invalid(f"{quoted(value)} has a leading zero, which some tools read as octal")
     raise Invalid(f"must be a whole number such as 1000 or 1_000, not {quoted(value)}")
+
+
+def micro_usd(value: Any) -> int:
+    """Reads exact dollars, such as 50, 12.50 and 1_000."""
+    text = str(value) if type(value) in (int, str) else ""
+    if not _NUMBER.fullmatch(text):
+        raise Invalid("must be a number of dollars such as 1000 or 12.50, with no $ or comma")
+    # 2.500 is two and a half thousand in half the world.
+    if re.fullmatch(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}", text):
+        raise Invalid(f"{quoted(text)} is ambiguous: write thousands with no dot, and cents as in 2.50 or 2.1250")
+    exact = Fraction(Decimal(text)) * 1_000_000
+    if exact.denominator != 1:
+        raise Invalid("has more than six decimals")
+    if not 0 < exact <= MAX_MILLI_USD * MICRO_PER_MILLI:
+        raise Invalid("must be above 0" if exact <= 0 else f"must be at most {MAX_MILLI_USD // 1000}")
+    return int(exact)
 
 
 def duration_seconds(value: Any) -> float:
@@ -74,6 +92,11 @@ NotNull = BeforeValidator(_not_null)
 EmptyIfNull = BeforeValidator(_empty_if_null)
 AsWhole = BeforeValidator(whole_number)
 Printable = AfterValidator(_printable)
+Dollars = Annotated[
+    int,
+    BeforeValidator(micro_usd),
+    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": f"^{_NUMBER.pattern}$"}),
+]
 Name = Annotated[
     str,
     AfterValidator(_name),

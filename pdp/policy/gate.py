@@ -1,27 +1,39 @@
 """The enforceability gate: a valid rule that nothing would enforce is refused."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
-from pdp.core.rules import Dimension
-from pdp.policy.schema import Rule, Subject
+from pydantic.alias_generators import to_camel
+
+from pdp.core.measures import Measure
+from pdp.core.rules import Dimension, LimitRule, Per, Subject
+from pdp.policy.schema import UNENFORCED_KINDS, Rule
 
 
 def unenforced(declared: Iterable[Dimension], enforced: Set[Dimension]) -> Iterator[str]:
     for dimension in declared:
         if dimension not in enforced:
-            yield f"declares {dimension}, which is in neither the enforces nor the enforcedElsewhere setting"
+            how = "calls Admit" if dimension is Dimension.SCOPED_LIMITS else "enforces it"
+            yield (
+                f"declares {dimension}, which is in neither the enforces nor the enforcedElsewhere setting; "
+                f"if the gateway {how}, add {dimension} to enforces"
+            )
 
 
-def objections(rule: Rule, subject: Subject, enforced: Set[Dimension]) -> Iterator[str]:
-    if rule.routing is not None:
-        yield "is a routing rule, and nothing here enforces routing"
-    if subject.user and (rule.budget or rule.rate):
-        kind = "budget" if rule.budget else "rate"
-        yield f"sets a {kind} for a user, but limits are enforced only for whole teams"
-    declared = {
-        Dimension.MODEL_ACCESS: rule.model_access,
-        Dimension.BUDGET: rule.budget,
-        Dimension.RPM: rule.rate and rule.rate.rpm,
-        Dimension.TPM: rule.rate and rule.rate.tpm,
-    }
-    yield from unenforced((dimension for dimension, value in declared.items() if value), enforced)
+def objections(
+    rule: Rule, limits: Sequence[LimitRule], subject: Subject, enforced: Set[Dimension]
+) -> Iterator[str]:
+    """`limits` is what the rule sets."""
+    for kind in map(to_camel, rule.model_fields_set.intersection(UNENFORCED_KINDS)):
+        yield f"is {'an' if kind[0] == 'o' else 'a'} {kind} rule, and nothing here enforces {kind}; remove the rule"
+    if rule.budget and rule.budget.premium is not None:
+        yield "has budget.premium, and nothing here falls back to another model; write a second budget with models"
+    if limits and not (subject.team or subject.user or rule.per):
+        yield (
+            f"needs per, as it limits {'a group' if subject.group else 'everyone'}: "
+            "write per: all for one shared limit, per: team for one each team, or per: user for one each user"
+        )
+    elif subject.user and rule.per is Per.TEAM:
+        yield "has per: team, but its subject is a user; remove per, and name a team in the subject if one is meant"
+    else:
+        needs = [need for limit in limits if limit.value for need in Measure.of_rule(subject, limit, {}).needs]
+        yield from unenforced([Dimension.MODEL_ACCESS] if rule.model_access else dict.fromkeys(needs), enforced)

@@ -1,19 +1,23 @@
 """From one file's bytes to its policies."""
 
 from collections.abc import Iterator, Set
+from functools import partial
 from sys import intern
 from typing import Any
 
 from pydantic import ValidationError
 
+from pdp.core.counters import Unit, Window
+from pdp.core.digest import digest_of
 from pdp.core.names import quoted
-from pdp.core.rules import MICRO_PER_MILLI, AccessRule, Dimension, LimitRule, Policy
-from pdp.core.snapshot import digest_of
+from pdp.core.rules import MICRO_PER_MILLI, AccessRule, Dimension, LimitRule, Per, Policy, Subject
 from pdp.policy import gate
 from pdp.policy.problems import MAX_PROBLEMS, TOO_MANY, Problem
-from pdp.policy.schema import GovernancePolicy, Rule
+from pdp.policy.schema import GovernancePolicy, PolicyList, Rule
 from pdp.policy.tree import Document, documents
 from pdp.policy.validation import faults, located
+
+_WINDOWS = {"CalendarDay": Window.DAY, "CalendarWeek": Window.WEEK, "CalendarMonth": Window.MONTH}
 
 
 def parse(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
@@ -26,17 +30,31 @@ def parse(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy |
         yield item
 
 
+def policy_documents(file: str, data: bytes, problems: list[Problem]) -> Iterator[Document]:
+    """The file's documents, with the items of a Kubernetes list in its place."""
+    for document in documents(file, data, problems):
+        match document.value:
+            case {"kind": "List" | "GovernancePolicyList"}:
+                try:
+                    items = PolicyList.model_validate(document.value).items
+                except ValidationError as error:
+                    problems += [located(file, document, *fault) for fault in faults(PolicyList, error)]
+                else:
+                    yield from (Document(item, document.line_of(("items", n))) for n, item in enumerate(items))
+            case _:
+                yield document
+
+
 def _parse_to_the_end(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
     problems: list[Problem] = []
-    for document in documents(file, data, problems):
+    for document in policy_documents(file, data, problems):
         try:
             policy = GovernancePolicy.model_validate(document.value)
         except ValidationError as error:
             for path, message in faults(GovernancePolicy, error):
                 yield located(file, document, path, message, _context(document.value))
         else:
-            yield from _rule_problems(file, document, policy, enforced)
-            yield _flatten(file, document, policy)
+            yield from _flatten(file, document, policy, enforced)
     yield from problems
 
 
@@ -47,50 +65,68 @@ def _context(value: Any) -> str:
     return ""
 
 
-def _rule_problems(
+def _flatten(
     file: str, document: Document, policy: GovernancePolicy, enforced: Set[Dimension]
-) -> Iterator[Problem]:
+) -> Iterator[Policy | Problem]:
+    name, written = policy.metadata.name, policy.spec.subject
+    subject = Subject(written.team, written.user, written.group)
+    access: list[AccessRule] = []
+    limits: list[LimitRule] = []
     names = set()
     for index, rule in enumerate(policy.spec.rules):
-        objections = list(gate.objections(rule, policy.spec.subject, enforced))
+        line = document.line_of(("spec", "rules", index))
+        if lists := rule.model_access:
+            allow, deny = tuple(map(intern, lists.allow)), tuple(map(intern, lists.deny))
+            access.append(AccessRule(intern(rule.name), line, allow, deny, rule.default))
+        limits += (own := list(_limit_rules(rule, line)))
+        objections = list(gate.objections(rule, own, subject, enforced))
         if rule.name in names:
             objections.append("has the name of an earlier rule")
         names.add(rule.name)
         for objection in objections:
-            message = f"policy {quoted(policy.metadata.name)}: rule {quoted(rule.name)} {objection}"
-            yield Problem(file, document.line_of(("spec", "rules", index)), message)
-
-
-def _flatten(file: str, document: Document, policy: GovernancePolicy) -> Policy:
-    access: list[AccessRule] = []
-    limits: list[LimitRule] = []
-    for index, rule in enumerate(policy.spec.rules):
-        line = document.line_of(("spec", "rules", index))
-        if rule.model_access:
-            access.append(AccessRule(intern(rule.name), line, tuple(map(intern, rule.model_access.allow))))
-        limits.extend(_limit_rules(rule, line))
-    name, subject = policy.metadata.name, policy.spec.subject
-    without_lines = [(rule[0], *rule[2:]) for rule in (*sorted(access), *sorted(limits))]
-    digest = digest_of(name, subject.team, subject.user, without_lines)
-    line = document.line_of(("metadata", "name"))
-    return Policy(name, subject.team, subject.user, tuple(access), tuple(limits), file, line, digest)
+            yield Problem(file, line, f"policy {quoted(name)}: rule {quoted(rule.name)} {objection}")
+    unplaced = [rule._replace(line=0) for rules in (sorted(access), sorted(limits)) for rule in rules]
+    yield Policy(
+        name,
+        subject.team,
+        subject.user,
+        tuple(access),
+        tuple(limits),
+        file,
+        document.line_of(("metadata", "name")),
+        digest_of(name, subject, unplaced),
+        subject.group,
+        document.line_of(("spec", "subject", "group")) if subject.group else 0,
+    )
 
 
 def _limit_rules(rule: Rule, line: int) -> Iterator[LimitRule]:
-    name, fails_closed = intern(rule.name), rule.failure_policy == "FailClosed"
+    limit = partial(
+        LimitRule,
+        intern(rule.name),
+        line,
+        blocks=True,
+        fails_closed=rule.failure_policy == "FailClosed",
+        per=rule.per or Per.ALL,
+        models=tuple(map(intern, rule.models)),
+        default=rule.default,
+    )
     if rate := rule.rate:
-        for dimension, value in ((Dimension.RPM, rate.rpm), (Dimension.TPM, rate.tpm)):
-            if value:
-                yield LimitRule(name, line, dimension, value, True, fails_closed)
+        for unit, value in ((Unit.REQUESTS, rate.rpm), (Unit.TOKENS, rate.tpm)):
+            if value or rate.unlimited:
+                yield limit(unit, Window.MINUTE, value)
     if budget := rule.budget:
-        grant_milli_usd = budget.lease.grant_milli_usd or max(1, budget.limit_milli_usd // 1000)
-        yield LimitRule(
-            name,
-            line,
-            Dimension.BUDGET,
-            budget.limit_milli_usd * MICRO_PER_MILLI,
-            budget.hard_cap,
-            fails_closed,
-            grant_milli_usd * MICRO_PER_MILLI,
-            budget.lease.renew_interval,
-        )
+        for window in _WINDOWS.values() if budget.unlimited else [_WINDOWS[budget.period]]:
+            yield limit(
+                Unit.MICRO_USD,
+                window,
+                budget.micro_usd or budget.limit_milli_usd * MICRO_PER_MILLI,
+                blocks=budget.hard_cap,
+                grant=budget.lease.grant_milli_usd * MICRO_PER_MILLI,
+                renew_seconds=budget.lease.renew_interval,
+                admin_contact=intern(budget.admin_contact),
+            )
+    if quota := rule.token_quota:
+        yield limit(Unit.TOKENS, _WINDOWS[quota.period], quota.limit_tokens)
+    if rule.concurrency:
+        yield limit(Unit.REQUESTS, Window.IN_FLIGHT, rule.concurrency.max)

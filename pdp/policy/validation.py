@@ -26,6 +26,7 @@ _WORDING = {
     "too_short": "must not be empty",
     "string_too_short": "must not be empty",
     "too_long": "has {actual_length} entries; the limit is {max_length:,}",
+    "string_too_long": "is longer than {max_length} characters",
     "greater_than": "must be above {gt}",
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",

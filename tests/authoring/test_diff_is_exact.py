@@ -11,9 +11,11 @@ from pdp.authoring import access_diff
 from pdp.authoring.access_diff import access_changes
 from pdp.authoring.diff import limit_changes
 from pdp.core.access import Caller, allows
+from pdp.core.counters import Unit, Window
+from pdp.core.index import index_files
 from pdp.core.limits import Team
-from pdp.core.rules import AccessRule, Dimension, LimitRule, Policy
-from pdp.core.snapshot import Deployment, Stored, build, index_files
+from pdp.core.rules import AccessRule, LimitRule, Policy
+from pdp.core.snapshot import Deployment, Stored, build
 
 TEAMS, USERS = ["t1", "t2", "t3"], ["u1", "u2", "u3"]
 ENTRIES = ["*", "a*", "ab*", "abc*", "b*", "a", "ab", "abc", "b", "x", "ay"]
@@ -64,7 +66,7 @@ def among(group, name, named):
 
 
 def claimed(changes, old, new):
-    subjects = {*old.access, *new.access}
+    subjects = {subject[:2] for subject in (*old.access, *new.access)}
     teams = {*old.suspended, *new.suspended, *(team for team, user in subjects if not user)}
     users = {user for team, user in subjects if not team}
     for change in changes:
@@ -126,9 +128,9 @@ limit_rules = st.lists(st.tuples(st.sampled_from(["rpm", "warn", "block"]), st.i
 
 def limited(base, rules):
     limits = tuple(
-        LimitRule(f"r{index}", 0, Dimension.RPM, value, True, False)
+        LimitRule(f"r{index}", 0, Unit.REQUESTS, Window.MINUTE, value, True, False)
         if kind == "rpm"
-        else LimitRule(f"r{index}", 0, Dimension.BUDGET, value * 1000, kind == "block", kind == "block")
+        else LimitRule(f"r{index}", 0, Unit.MICRO_USD, Window.MONTH, value * 1000, kind == "block", kind == "block")
         for index, (kind, value) in enumerate(rules)
     )
     files = index_files([Policy("p", "t", "", (), limits, "f", 0, 0)], {}, {"t": base} if base else {})

@@ -12,9 +12,9 @@ from sqlalchemy import create_engine
 from harness.policies import allow, budget, policy, rate
 from pdp.config import Envoy
 from pdp.core.errors import Invalid
+from pdp.core.index import index_files
 from pdp.core.rules import Dimension
 from pdp.core.serving import export_document, import_document
-from pdp.core.snapshot import index_files
 from pdp.policy.fields import duration_seconds, whole_number
 from pdp.policy.parse import parse
 from pdp.policy.problems import Problem, Refused

@@ -34,7 +34,7 @@ def problems(data, file="p.json", enforced=frozenset(Dimension)):
         (policy("p", budget(2**63 // 1000 + 1), team="t"), "limitMilliUSD must be at most"),
         (policy("p", budget(5, renewInterval="999ms"), team="t"), "renewInterval must be at least 1s"),
         (policy("p", budget(5, renewInterval="10"), team="t"), "renewInterval must be a duration"),
-        (policy("p", budget(5), team="t", user="u"), "rule 'r0' sets a budget for a user"),
+        (policy("p", budget(5), group="g"), "rule 'r0' needs per, as it limits a group"),
         ({**policy("p", allow("m"), team="t"), "kind": "Other"}, "kind must be 'GovernancePolicy'"),
         ({**policy("p", allow("m"), team="t"), "apiVersion": "inferplane.dev/v2"}, "apiVersion must be"),
     ],
@@ -64,12 +64,12 @@ metadata: {name: q}
 spec:
   subject: {user: u}
   rules:
-    - {name: b, failurePolicy: FailOpen, rate: {rpm: 1}}
+    - {name: b, failurePolicy: FailOpen, routing: {}}
 """
     assert problems(text, "p.yaml") == [
         "p.yaml:8: policy 'p': spec.rules[0].failurePolicy must be 'FailOpen' or 'FailClosed'",
         "p.yaml:10: policy 'p': spec.rules[0].rate.rpm must be a whole number such as 1000 or 1_000, not 'many'",
-        "p.yaml:18: policy 'q': rule 'b' sets a rate for a user, but limits are enforced only for whole teams",
+        "p.yaml:18: policy 'q': rule 'b' is a routing rule, and nothing here enforces routing; remove the rule",
     ]
 
 
@@ -87,8 +87,8 @@ def test_the_gate_refuses_what_nothing_enforces(rule, dimension):
 @pytest.mark.parametrize(
     ("rule", "grant", "seconds"),
     [
-        (budget(250_000), 250_000, 10),
-        (budget(5, grantMilliUSD=0), 1000, 10),
+        (budget(250_000), 0, 10),
+        (budget(5, grantMilliUSD=0), 0, 10),
         (budget(5, grantMilliUSD=2, renewInterval="1m30.5s"), 2000, 90.5),
     ],
 )

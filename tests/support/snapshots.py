@@ -2,16 +2,17 @@
 
 import json
 
+from pdp.core.index import index_files
 from pdp.core.rules import Dimension, Policy
-from pdp.core.snapshot import Deployment, Stored, build, index_files
+from pdp.core.snapshot import Deployment, Stored, build
 from pdp.policy.parse import parse
 from pdp.settings import load_settings
 
 
-def snapshot_of(*documents, teams=(), aliases=None, stored=None, **deployment):
+def snapshot_of(*documents, teams=(), aliases=None, groups=None, stored=None, **deployment):
     policies = list(parse("p.json", json.dumps(documents).encode(), frozenset(Dimension)))
     assert all(isinstance(policy, Policy) for policy in policies), policies
-    files = index_files(policies, aliases or {}, {team.name: team for team in teams})
+    files = index_files(policies, aliases or {}, {team.name: team for team in teams}, groups)
     return build(Deployment(**deployment), files, stored or Stored(read=True))
 
 

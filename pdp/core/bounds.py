@@ -1,0 +1,63 @@
+"""Which counters a call takes from, and which limit binds on each."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from pdp.core.access import Caller, subjects_of
+from pdp.core.counters import Counter, Unit, Window
+from pdp.core.limits import Candidate, Limit, by_measure, in_force, smallest, smallest_blocking
+from pdp.core.measures import Measure
+from pdp.core.snapshot import Snapshot
+
+# Longest first, so that a refusal names the limit that takes longest to clear.
+_WINDOWS = (Window.MONTH, Window.WEEK, Window.DAY, Window.MINUTE, Window.IN_FLIGHT)
+_UNITS = (Unit.MICRO_USD, Unit.REQUESTS, Unit.TOKENS)
+
+
+class Bound(NamedTuple):
+    """With no limits, the counter only counts this call, because it may limit another."""
+
+    counter: Counter
+    # The smallest limit that blocks, or else the smallest.
+    limit: Limit | None
+    # The smallest of all.
+    warn: Limit | None
+
+
+def candidates_for(snapshot: Snapshot, caller: Caller) -> dict[Measure, list[Candidate]]:
+    """All that is said about each of the caller's counters, for any model, whether or not it is in force."""
+    return by_measure(snapshot.candidates(subjects_of(snapshot, caller)))
+
+
+def bounds_for(snapshot: Snapshot, caller: Caller, model: str | None) -> tuple[Bound, ...]:
+    """For a resolved model, or with None, for every model. What this gateway does not enforce is left out."""
+    named = candidates_for(snapshot, caller)
+    # A user's next call may come with a group or from a team that this one did not.
+    counted = {
+        *snapshot.member_measures,
+        *(measure for measure, candidates in named.items() if any(each.limit.value for each in candidates)),
+    }
+    bounds = []
+    for measure in sorted(counted, key=_order):
+        counter = measure.counter(caller.team, caller.user)
+        if (model is None or counter.scope.covers_model(model)) and snapshot.deployment.enforces.issuperset(
+            measure.needs
+        ):
+            limits = in_force(named.get(measure, ()))
+            warn = smallest(limits)
+            bound = Bound(counter, smallest_blocking(limits) or warn, warn)
+            bounds.append(bound if measure.by_user else _shared(bound))
+    return tuple(bounds)
+
+
+@lru_cache(maxsize=4096)
+def _order(measure: Measure) -> tuple[object, ...]:
+    """Within a window and unit, the narrowest scope comes first."""
+    wide = not measure.by_user, not measure.by_team, not measure.group, not measure.models
+    return _WINDOWS.index(measure.window), _UNITS.index(measure.unit), *wide, measure.group, measure.models
+
+
+@lru_cache(maxsize=4096)
+def _shared(bound: Bound) -> Bound:
+    """The meter keeps each caller's bounds, and thousands of callers have the same team's and company's."""
+    return bound

@@ -1,0 +1,140 @@
+"""The policy files and the config file, indexed by subject."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from pdp.core.digest import digest_of
+from pdp.core.groups import Group, Groups
+from pdp.core.limits import Candidate, Limit, Limits, Rank, Team, base_candidates, layer
+from pdp.core.measures import REPORTED, Measure
+from pdp.core.models import AllowList
+from pdp.core.rules import EVERYONE, LimitRule, Per, Policy, Subject, location
+
+
+class ModelRule(NamedTuple):
+    """Sorts by policy name, then rule name."""
+
+    policy: str
+    name: str
+    # None in a rule that only denies.
+    allow: AllowList | None
+    file: str
+    line: int
+    deny: AllowList | None = None
+    default: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.policy}/{self.name}"
+
+    def permits(self, resolved_model: str) -> bool:
+        if self.deny is not None and self.deny.covers(resolved_model):
+            return False
+        return self.allow is None or self.allow.covers(resolved_model)
+
+
+@dataclass(frozen=True, slots=True)
+class FileRules:
+    policy_count: int
+    aliases: Mapping[str, str]
+    teams: Mapping[str, Team]
+    groups: Groups
+    access: Mapping[Subject, tuple[ModelRule, ...]]
+    # A group's `per: team` rules stand under each team that it lists.
+    limit_rules: Mapping[Subject, tuple[Candidate, ...]]
+    # What groups limit for each of their members.
+    member_measures: frozenset[Measure]
+    # TeamLimits of each team that the files name.
+    limits: Mapping[str, Limits]
+    admit_teams: Set[str]
+    policy_digest: int
+    digest: int
+
+
+def index_files(
+    policies: Iterable[Policy],
+    aliases: Mapping[str, str],
+    teams: Mapping[str, Team],
+    groups: Mapping[str, Group] | None = None,
+) -> FileRules:
+    @cache  # Equal lists share one object.
+    def model_list(entries: tuple[str, ...]) -> AllowList | None:
+        return AllowList.of(entries, aliases) if entries else None
+
+    groups = groups or {}
+    measures: dict[Measure, Measure] = {}
+    access: dict[Subject, list[ModelRule]] = {}
+    limiting: dict[Subject, list[Candidate]] = {}
+    count = policy_digest = 0
+    for policy in policies:
+        count, policy_digest, subject = count + 1, policy_digest + policy.digest, policy.subject
+        for name, line, allow, deny, default in policy.access:
+            model_rule = ModelRule(
+                policy.name, name, model_list(allow), policy.file, line, model_list(deny), default
+            )
+            access.setdefault(subject, []).append(model_rule)
+        for rule in policy.limits:
+            measure = Measure.of_rule(subject, rule, aliases)
+            candidate = Candidate(measures.setdefault(measure, measure), _limit(policy, rule), _rank(policy, rule))
+            each_team = policy.group and rule.per is Per.TEAM
+            for bound in map(Subject, groups[policy.group].teams) if each_team else [subject]:
+                limiting.setdefault(bound, []).append(candidate)
+
+    def team_limits(name: str) -> Limits:
+        base = base_candidates(teams[name], "config") if name in teams else ()
+        return layer([*base, *limiting.get(Subject(name), ()), *limiting.get(EVERYONE, ())], teams.get(name))
+
+    return FileRules(
+        policy_count=count,
+        aliases=aliases,
+        teams=teams,
+        groups=Groups(groups),
+        access={subject: tuple(sorted(rules)) for subject, rules in access.items()},
+        limit_rules={subject: tuple(candidates) for subject, candidates in limiting.items()},
+        member_measures=frozenset(
+            candidate.measure
+            for group in groups
+            for candidate in limiting.get(Subject(group=group), ())
+            if candidate.measure.by_user and candidate.limit.value
+        ),
+        limits={
+            name: team_limits(name) for name in {*teams, *(team for team, user, _ in limiting if team and not user)}
+        },
+        admit_teams=teams_needing_admit(limiting),
+        policy_digest=policy_digest,
+        digest=policy_digest
+        + digest_of(dict(aliases), dict(groups))
+        + sum(digest_of("config", team) for team in teams.values()),
+    )
+
+
+def teams_needing_admit(limiting: Mapping[Subject, Iterable[Candidate]]) -> set[str]:
+    """Those on which a limit may lie that TeamLimits cannot report. The empty name stands for every team."""
+    return {
+        subject.team
+        for subject, candidates in limiting.items()
+        if any(candidate.limit.value and candidate.measure not in REPORTED for candidate in candidates)
+    }
+
+
+def _limit(policy: Policy, rule: LimitRule) -> Limit:
+    return Limit(
+        rule.value,
+        rule.blocks,
+        f"policy:{policy.name}/{rule.name}",
+        rule.fails_closed,
+        rule.grant,
+        rule.renew_seconds,
+        rule.admin_contact,
+        location(policy.file, rule.line),
+    )
+
+
+def _rank(policy: Policy, rule: LimitRule) -> Rank:
+    if not rule.value:
+        return Rank.UNLIMITED
+    if rule.default:
+        return Rank.DEFAULT
+    return Rank.TEAM_RULE if policy.team else Rank.RULE
