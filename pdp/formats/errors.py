@@ -1,0 +1,53 @@
+"""A refusal in each API's own form, so that the provider's SDK raises its usual exception with our sentence."""
+
+import json
+from typing import Any, assert_never
+
+from pdp.formats.routes import Api
+from pdp.formats.streams import aws_frame
+
+_TYPES = {402: "budget_exceeded", 403: "permission_error", 429: "rate_limit_error"}
+_GOOGLE_STATUSES = {402: "RESOURCE_EXHAUSTED", 403: "PERMISSION_DENIED", 429: "RESOURCE_EXHAUSTED"}
+_AWS_TYPES = {402: "ServiceQuotaExceededException", 403: "AccessDeniedException", 429: "ThrottlingException"}
+
+
+def error_type(status: int) -> str:
+    return _TYPES.get(status, "api_error")
+
+
+def error_body(api: Api, status: int, reason: str, message: str) -> dict[str, Any]:
+    """`reason` is a name for programs, such as "rate_limited"."""
+    error = {"type": error_type(status), "message": message}
+    match api:
+        case Api.CHAT | Api.RESPONSES:
+            return {"error": {**error, "param": None, "code": reason}}
+        case Api.ANTHROPIC:
+            return {"type": "error", "error": error}
+        case Api.GEMINI:
+            name = _GOOGLE_STATUSES.get(status, "UNAVAILABLE")
+            return {"error": {**error, "code": status, "status": name}}
+        case Api.BEDROCK:
+            # `error` is for Anthropic's client, and for programs that read OpenAI's form on every path.
+            return {"message": message, "error": {**error, "param": None, "code": reason}}
+    assert_never(api)
+
+
+def error_headers(api: Api, status: int) -> dict[str, str]:
+    headers = {"content-type": "application/json"}
+    if api is Api.BEDROCK:
+        headers["x-amzn-errortype"] = _AWS_TYPES.get(status, "ServiceUnavailableException")
+    return headers
+
+
+def error_event(api: Api, status: int, reason: str, message: str) -> bytes:
+    """Ends a stream that has begun. It must follow a whole event."""
+    body = error_body(api, status, reason, message)
+    if api is Api.BEDROCK:
+        kind = "throttlingException" if status == 429 else "modelStreamErrorException"
+        headers = {":message-type": "exception", ":exception-type": kind, ":content-type": "application/json"}
+        return aws_frame(headers, json.dumps({"message": message}).encode())
+    if api is Api.RESPONSES:
+        # The documented fields, beside the `error` that makes the SDK raise.
+        body |= {"type": "error", "code": reason, "message": message, "param": None, "sequence_number": 0}
+    name = "event: error\n" if api in (Api.ANTHROPIC, Api.RESPONSES) else ""
+    return f"{name}data: {json.dumps(body)}\n\n".encode()

@@ -1,0 +1,213 @@
+"""What a request asks for: every model that it names, and how large it and its answer may be.
+
+One walk serves every API, since gateways accept one API's fields on another's route.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import product
+from math import ceil
+from typing import Any, NamedTuple
+
+# An image, a PDF or a recording, whatever its size in bytes.
+MEDIA_PART_TOKENS = 2_000
+# Providers add instructions of their own to a request that has tools.
+_TOOL_PREAMBLE_TOKENS = 400
+_TOKENS_PER_OBJECT = 2
+# Far above any real request. It keeps a product of two such numbers within what the sidecar accepts.
+_MOST = 10**6
+
+FALLBACK_KEYS = ("fallbacks", "models", "context_window_fallbacks", "content_policy_fallbacks")
+_OUTPUT_KEYS = (
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_len"),
+    *("maxOutputTokens", "maxTokens", "maxTokenCount", "max_new_tokens"),
+)
+_ANSWERS_KEYS = ("n", "best_of", "candidateCount", "candidate_count")
+_SETTINGS_KEYS = ("generationConfig", "generation_config", "inferenceConfig", "textGenerationConfig")
+# A server that ignores letter case would take "Max_Tokens" for one of these.
+DECIDING_KEYS = frozenset(
+    ("model", "tools", "moderation", "stream", "stream_options", "service_tier", "serviceTier", "speed")
+).union(FALLBACK_KEYS, _OUTPUT_KEYS, _ANSWERS_KEYS, _SETTINGS_KEYS)
+
+_MODEL_KEYS = frozenset(map("".join, product(*zip("model", "MODEL", strict=True))))
+# Below one of these, "model" chooses a model to run. Elsewhere it only records one that ran.
+_CHOOSING_KEYS = frozenset(("tools", "tool", "moderation", "svg"))
+# The application's own JSON, such as a tool's schema or arguments, where no key means anything to the provider.
+_DATA_KEYS = frozenset(
+    (
+        *("input", "args", "arguments", "response", "json", "metadata", "headers", "input_examples"),
+        *("parameters", "parametersJsonSchema", "schema", "input_schema", "inputSchema", "output_schema"),
+        *("responseSchema", "responseJsonSchema"),
+    )
+)
+_MEDIA_KEYS = frozenset(("inlineData", "inline_data", "fileData", "file_data", "bytes", "s3Location", "image_url"))
+_MEDIA_TYPES = frozenset(
+    (
+        *("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"),
+        *("audio_url", "input_audio", "video_url", "file", "input_file", "base64"),
+    )
+)
+_SPECIAL_KEYS = _MODEL_KEYS | _MEDIA_KEYS | {"audio_url"}
+_STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
+
+_SAMPLES, _SAMPLE_CHARS = 32, 512
+_LETTERS = bytes(byte for byte in range(256) if byte > 127 or chr(byte).isalpha())
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lambda _: None).encode
+
+
+class OtherModel(NamedTuple):
+    name: str
+    # It runs in place of the request's model. Otherwise it is a tool's, and runs beside it.
+    fallback: bool
+    # Its own limit, if it has one.
+    max_output: int | None = None
+
+
+class Prompt(NamedTuple):
+    # Errs high. docs/charging.md lists what can exceed it.
+    input_tokens: int = 0
+    # For each answer; None if the request sets no limit.
+    max_output: int | None = None
+    answers: int = 1
+    # Empty for the standard one.
+    service_tier: str = ""
+    other_models: tuple[OtherModel, ...] = ()
+    # If not empty, why a model that may run cannot be named. Such a request must be refused.
+    unchecked: str = ""
+
+    def output_tokens(self, default: int, other: OtherModel | None = None) -> int:
+        """The most that the request's model, or another of its models, may write."""
+        if other and not other.fallback:
+            return other.max_output or default
+        return self.answers * ((other and other.max_output) or self.max_output or default)
+
+
+def read_prompt(body: Mapping[str, Any]) -> Prompt:
+    """From a request's JSON, however odd. The request's own `model` is left to the caller."""
+    walk = _Walk()
+    for key, value in body.items():
+        if key in FALLBACK_KEYS:
+            for entry in _fallbacks(value):
+                walk.name(entry.get("model"), entry, key, fallback=True)
+        elif key not in ("model", "metadata"):
+            walk.visit(value, key in _CHOOSING_KEYS)
+    settings = [body, *(body[key] for key in _SETTINGS_KEYS if isinstance(body.get(key), dict))]
+    answers = max(_largest(place, _ANSWERS_KEYS) for place in settings) or 1
+    if isinstance(prompts := body.get("prompt"), list) and prompts and not isinstance(prompts[0], int):
+        answers = min(answers * len(prompts), _MOST)
+    preamble = _TOOL_PREAMBLE_TOKENS if body.get("tools") or body.get("toolConfig") else 0
+    tier = tier_in(body)
+    return Prompt(
+        walk.tokens + text_tokens("".join(walk.texts)) + preamble,
+        max(_largest(place, _OUTPUT_KEYS) for place in settings) or None,
+        answers,
+        "" if tier == "standard" else tier,
+        tuple(dict.fromkeys(walk.models)),
+        walk.unchecked,
+    )
+
+
+def text_tokens(text: str) -> int:
+    """A token for every three bytes, or for every space, digit and mark if those are more.
+
+    Prose and code take three to five bytes a token, but short words and numbers far fewer. A long text is sampled.
+    """
+    sample = text
+    if len(text) > _SAMPLES * _SAMPLE_CHARS:
+        starts = range(0, len(text), len(text) // _SAMPLES)
+        sample = "".join(text[start : start + _SAMPLE_CHARS] for start in starts)
+    data = sample.encode(errors="replace")
+    # Indentation is cheap.
+    breaks = len(data.translate(None, _LETTERS)) - 2 * data.count(b"  ")
+    return ceil(max(len(data) / 3, breaks) * len(text) / (len(sample) or 1))
+
+
+def tier_in(fields: Mapping[str, Any]) -> str:
+    """The service tier that a request, an answer or its usage names: "standard", another, or empty for none."""
+    if fields.get("speed") == "fast":
+        return "fast"
+    tier = fields.get("service_tier") or fields.get("serviceTier") or fields.get("trafficType")
+    if isinstance(tier, dict):
+        tier = tier.get("type")
+    if not (isinstance(tier, str) and tier.isascii() and tier.isidentifier() and len(tier) <= 64):
+        return ""
+    return "standard" if tier.lower() in _STANDARD_TIERS else tier.lower().removeprefix("on_demand_")
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        # For all but the texts.
+        self.tokens = 0
+        self.models: list[OtherModel] = []
+        self.unchecked = ""
+
+    def visit(self, root: Any, choosing: bool) -> None:
+        add_text, pending = self.texts.append, [(root, choosing)]
+        while pending:
+            value, choosing = pending.pop()
+            if isinstance(value, dict):
+                if not choosing and _is_media(value):
+                    self.tokens += MEDIA_PART_TOKENS
+                    continue
+                self.tokens += _TOKENS_PER_OBJECT
+                for key, inner in value.items():
+                    if key in _SPECIAL_KEYS and inner is not None:
+                        if key not in _MODEL_KEYS:
+                            self.tokens += MEDIA_PART_TOKENS
+                        elif choosing:
+                            self.name(inner, value, key, fallback=False)
+                    elif isinstance(inner, str):
+                        add_text(inner)
+                    elif key in _DATA_KEYS:
+                        with suppress(RecursionError, TypeError, ValueError):
+                            add_text(_encode(inner))
+                    else:
+                        pending.append((inner, choosing or key in _CHOOSING_KEYS))
+            elif isinstance(value, list):
+                pending += [(item, choosing) for item in reversed(value)]
+            elif isinstance(value, str):
+                add_text(value)
+            else:
+                self.tokens += 1
+
+    def name(self, model: Any, owner: Mapping[str, Any], key: str, *, fallback: bool) -> None:
+        if isinstance(model, str) and model:
+            self.models.append(OtherModel(model, fallback, _largest(owner, _OUTPUT_KEYS) or None))
+        else:
+            self.unchecked = f'"{key}" must give each model by its name'
+
+
+def _is_media(part: Mapping[str, Any]) -> bool:
+    kind = part.get("type")
+    if kind == "document" and isinstance(source := part.get("source"), dict):
+        return source.get("type") not in ("text", "content")
+    # A part that also has tools must not hide their models.
+    return isinstance(kind, str) and kind in _MEDIA_TYPES and _CHOOSING_KEYS.isdisjoint(part)
+
+
+def _fallbacks(entries: Any) -> Iterator[Mapping[str, Any]]:
+    """Entries are names, objects with a model, or LiteLLM's {model: [fallbacks]}. Anything else names none."""
+    if entries and not isinstance(entries, list):
+        yield {}
+        return
+    for entry in entries or ():
+        if not isinstance(entry, dict):
+            yield {"model": entry}
+        elif "model" in entry:
+            yield entry
+        else:
+            for targets in entry.values():
+                for target in targets if isinstance(targets, list) else [None]:
+                    yield target if isinstance(target, dict) else {"model": target}
+
+
+def _largest(fields: Mapping[str, Any], keys: tuple[str, ...]) -> int:
+    """Providers also take numbers in quotes."""
+    largest = 0
+    for key in keys:
+        if key in fields:
+            with suppress(TypeError, ValueError, OverflowError):
+                largest = max(largest, ceil(float(fields[key])))
+    return min(largest, _MOST)
