@@ -2,6 +2,9 @@
 # The config of `make run`. docs/configuration.md lists every setting.
 policies: [policies/]
 
+# The fast way in, in gRPC or JSON. gRPC is also on 127.0.0.1:50051.
+localListen: 127.0.0.1:50050
+
 models:
   claude-opus-4-6: {aliases: [opus]}
   claude-sonnet-4-6: {aliases: [sonnet]}

@@ -15,7 +15,8 @@ from drill.load import MESSAGES, PLACES, open_stream
 from drill.oracle import TEAMS
 from drill.promises import Outcome
 from drill.writes import ANCHORED
-from pdp.server.listener import MAX_CALLS, MAX_STREAMS, host_and_port
+from pdp.server.addresses import host_and_port
+from pdp.server.limits import MAX_CALLS, MAX_STREAMS
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.decision_pb2_grpc import DecisionServiceStub
 

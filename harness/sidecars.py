@@ -68,7 +68,9 @@ class _Authenticated:
 class _Reachable:
     """Stubs, a client and the CLI, all pointed at one sidecar."""
 
-    def _connect(self, address, admin_address, http_address):
+    def _connect(self, address, admin_address, http_address, local_address):
+        self.local_address = local_address
+        self.local_channel = open_channel(local_address or "off", None)
         self.address, self.admin_address, self.http_address = address, admin_address, http_address
         self.channel = open_channel(address, None)
         self.admin_channel = open_channel(admin_address, None)
@@ -79,7 +81,7 @@ class _Reachable:
         self.client = Client(address, timeout=30)
 
     def _disconnect(self):
-        for connection in (self.channel, self.admin_channel, self.client):
+        for connection in (self.channel, self.local_channel, self.admin_channel, self.client):
             connection.close()
 
     def admin_as(self, token):
@@ -113,9 +115,12 @@ class Sidecar(_Reachable):
         self.app = App(load_settings(str(config_file), {}, environ), environ, clock)
         self.app.start()
         self._running = True
-        admin, probes = self.app.admin, self.app.probes
+        admin, probes, local = self.app.admin, self.app.probes, self.app.local
         self._connect(
-            self.app.decisions.addresses[0], admin.addresses[0] if admin else "off", probes and probes.address
+            self.app.decisions.addresses[0],
+            admin.addresses[0] if admin else "off",
+            probes and probes.address,
+            local and local.addresses[0],
         )
 
     def stop(self):
@@ -140,7 +145,9 @@ class SidecarProcess(_Reachable):
         except BaseException:
             self.process.kill()
             raise
-        self._connect(serving["listen"][0], serving["admin_listen"], serving["http_listen"])
+        local = serving.get("local_listen", "off")
+        local_address = None if local == "off" else local[0]
+        self._connect(serving["listen"][0], serving["admin_listen"], serving["http_listen"], local_address)
 
     def logs(self):
         lines = self.log_file.read_text().splitlines(keepends=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pdp import __version__
 from pdp.config import OFF, Config
@@ -20,6 +21,7 @@ from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.state import State
+from pdp.server import limits
 from pdp.server.admin import AdminService
 from pdp.server.health import Health
 from pdp.server.http import ProbeServer
@@ -29,6 +31,9 @@ from pdp.server.tls import Certificates
 from pdp.server.tokens import Tokens
 from pdp.settings import Settings
 from pdp.store.database import Database
+
+if TYPE_CHECKING:
+    from pdp.server.local.listener import LocalListener
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +73,17 @@ class App:
         certificates = Certificates(config.tls) if config.tls.model_fields_set else None
         self.decisions = self._decision_listener(envoy)
         self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)
-        self._listeners = [self.decisions, self.admin] if self.admin else [self.decisions]
-        services = [service for listener in self._listeners for service in listener.router.services]
+        self.local = self._local_listener() if config.local_listen else None
+        self._listeners: list[Listener | LocalListener] = [
+            each for each in (self.decisions, self.admin, self.local) if each
+        ]
+        services = [service for listener in self._listeners for service in listener.services]
         self.health = Health(self.state, services, config.require_database)
         self.decisions.bind(config.listen, config, certificates)
         if self.admin:
             self.admin.bind([config.admin_listen], config, certificates)
+        if self.local:
+            self.local.bind(config.local_listen, config)
         self.probes = (
             None if config.http_listen == OFF else ProbeServer(config.http_listen, self.health, self._metrics)
         )
@@ -96,6 +106,7 @@ class App:
         snapshot = self.state.holder.snapshot
         details = {
             "listen": self.decisions.addresses,
+            "local_listen": self.local.addresses if self.local else OFF,
             "admin_listen": self.admin.addresses[0] if self.admin else OFF,
             "http_listen": self.probes.address if self.probes else OFF,
             "policies": snapshot.policy_count,
@@ -133,8 +144,8 @@ class App:
 
     def _decision_listener(self, envoy: bool) -> Listener:
         listener = Listener(self._metrics, _ENVOY_REQUEST_BYTES) if envoy else Listener(self._metrics)
-        database_calls = listener.lane("database calls", threads=4, backlog=508)
-        admissions = listener.lane("admissions", threads=128, backlog=1920)
+        database_calls = listener.lane("database calls", limits.DATABASE_THREADS, limits.DATABASE_BACKLOG)
+        admissions = listener.lane("admissions", threads=128, backlog=limits.MAX_ADMISSIONS - 128)
         lanes = {Pace.MAY_WAIT: admissions, Pace.BLOCKS: database_calls}
         listener.router.add_methods(self.engine.methods, lanes, listener.streams)
         if envoy:
@@ -143,6 +154,12 @@ class App:
             handlers = Authorization(self.engine, self._metrics, self._config.envoy, admissions).handlers()
             listener.router.add_handlers(SERVICE, handlers)
         return listener
+
+    def _local_listener(self) -> "LocalListener":
+        # Imported here, so that a sidecar without one does not hold it in memory.
+        from pdp.server.local.listener import LocalListener
+
+        return LocalListener(self.engine.methods, self._metrics)
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
         listener = Listener(self._metrics)

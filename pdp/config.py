@@ -38,6 +38,12 @@ def _address_or_off(text: str) -> str:
     return OFF if text.lower() == OFF else _address(text)
 
 
+def _addresses_or_off(texts: list[str]) -> list[str]:
+    if OFF in texts and len(texts) > 1:
+        raise Invalid("cannot be both off and an address")
+    return [] if texts == [OFF] else texts
+
+
 def _tcp_address_or_off(text: str) -> str:
     if text.startswith("unix:"):
         raise Invalid("must be HOST:PORT or off")
@@ -161,17 +167,20 @@ class Config(Strict):
     listen: Annotated[list[Annotated[str, AfterValidator(_address)]], Field(min_length=1), OneOrMany] = Field(
         ["127.0.0.1:50051"], description="Where decisions are served: HOST:PORT or unix:PATH."
     )
+    local_listen: Annotated[
+        list[Annotated[str, AfterValidator(_address_or_off)]], AfterValidator(_addresses_or_off), OneOrMany
+    ] = Field([], description="Where a gateway in the same pod asks, in gRPC or JSON, without TLS; or off.")
     admin_listen: Annotated[str, AfterValidator(_address_or_off)] = Field(
         "127.0.0.1:50052", description="Where the admin API is served, or off."
     )
     http_listen: Annotated[str, AfterValidator(_tcp_address_or_off)] = Field(
         "127.0.0.1:9464", description="Where probes and metrics are served, or off."
     )
-    insecure: bool = Field(False, description="Allow gRPC listeners off loopback without TLS.")
+    insecure: bool = Field(False, description="Allow listeners off loopback without TLS.")
     socket_mode: Annotated[str, AfterValidator(_socket_mode), WithJsonSchema({"type": ["string", "integer"]})] = (
         Field("0660", description="The file mode of Unix sockets.")
     )
-    tls: Tls = Field(default_factory=Tls, description="TLS for every gRPC listener.")
+    tls: Tls = Field(default_factory=Tls, description="TLS for listen and adminListen.")
     state_dir: Text = Field(".pdp", description="Holds the SQLite database and the generated admin token.")
     database: Text = Field("", repr=False, description="A sqlite:/// or postgresql:// URL.")
     require_database: bool = Field(False, description="Stay not ready until the database has been read.")

@@ -142,6 +142,7 @@ def _anchored(config: Config, folder: Path) -> Config:
     anchored = {
         "policies": [path(text) for text in config.policies],
         "listen": [prefixed(address, "unix:") for address in config.listen],
+        "local_listen": [prefixed(address, "unix:") for address in config.local_listen],
         "admin_listen": prefixed(config.admin_listen, "unix:"),
         "state_dir": path(config.state_dir),
         "database": prefixed(config.database, "sqlite:///"),

@@ -1,4 +1,4 @@
-"""One set of cases, through the core and through each RPC that answers them."""
+"""One set of cases, through the core, and through each RPC that answers them by each way in."""
 
 from pathlib import Path
 
@@ -6,10 +6,11 @@ import pytest
 import yaml
 
 from harness.policies import policy
-from harness.sidecars import write_setup
+from harness.sidecars import ANY_PORT, write_setup
 from pdp.core import access
 from pdp.v1 import decision_pb2 as pb
 from tests.support.snapshots import snapshot_from
+from tests.support.ways import WAYS, Way
 
 GROUPS = yaml.safe_load((Path(__file__).parent / "cases/decisions.yaml").read_text())
 each_group = pytest.mark.parametrize("group", GROUPS, ids=lambda group: group["name"])
@@ -44,8 +45,13 @@ def test_the_core(group, tmp_path):
 
 
 @each_group
-def test_the_server(group, start):
-    decisions = start(documents(group), **group.get("config", {})).decisions
+def test_every_way_in(group, start):
+    sidecar = start(documents(group), localListen=ANY_PORT, **group.get("config", {}))
+    for name in WAYS:
+        check_cases(group, Way(sidecar, name), streams=name != "local JSON")
+
+
+def check_cases(group, decisions, streams):
     questions, answers = [], []
     for case in group.get("allows", []):
         key = pb.ModelList(models=case["key"]) if "key" in case else None
@@ -74,5 +80,6 @@ def test_the_server(group, start):
         questions.append(pb.Question(team_limits={"team": team}))
         answers.append(pb.Answer(team_limits=answer))
     assert list(decisions.Decide(pb.DecideRequest(questions=questions)).answers) == answers
-    streamed = decisions.DecideStream(pb.DecideStreamRequest(question=question) for question in questions)
-    assert [response.answer for response in streamed] == answers
+    if streams:
+        streamed = decisions.DecideStream([pb.DecideStreamRequest(question=question) for question in questions])
+        assert [response.answer for response in streamed] == answers

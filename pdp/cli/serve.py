@@ -31,11 +31,14 @@ def serve(
     listen: Annotated[
         list[str] | None, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Repeatable. [127.0.0.1:50051]")
     ] = None,
+    local_listen: Annotated[
+        list[str] | None, Option(metavar="ADDRESS", help="Fast gRPC and JSON, without TLS. Repeatable. [off]")
+    ] = None,
     admin_listen: Annotated[str | None, Option(metavar="ADDRESS", help="Or off. [127.0.0.1:50052]")] = None,
     http_listen: Annotated[
         str | None, Option(metavar="ADDRESS", help="Probes and metrics, or off. [127.0.0.1:9464]")
     ] = None,
-    insecure: Annotated[bool | None, Option("--insecure", help="Allow gRPC off loopback without TLS.")] = None,
+    insecure: Annotated[bool | None, Option("--insecure", help="Listen off loopback without TLS.")] = None,
     tls_cert: Annotated[str | None, Option(metavar="FILE", help="The server's certificate chain.")] = None,
     tls_key: Annotated[str | None, Option(metavar="FILE", help="Its private key.")] = None,
     tls_client_ca: Annotated[

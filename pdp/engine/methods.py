@@ -42,8 +42,12 @@ class Method:
 
     @property
     def label(self) -> str:
-        """Its name in metrics."""
-        return self.name if self.service.startswith("pdp.") else f"{self.service}.{self.name}"
+        return label_of(self.service, self.name)
+
+
+def label_of(service: str, name: str) -> str:
+    """An RPC's name in metrics."""
+    return name if service.startswith("pdp.") else f"{service}.{name}"
 
 
 def blocks(call: Call) -> Call:

@@ -1,12 +1,16 @@
 """Readiness, and the health of each service."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager
 from typing import Any
 
 from grpc_health.v1 import health, health_pb2
 
+from pdp.core.errors import NotFound
+from pdp.core.names import quoted
 from pdp.live.state import State
 
+HEALTH_SERVICE = "grpc.health.v1.Health"
 _NEED_THE_DATABASE = {"pdp.v1.AdminService", "pdp.v1.MeterService", "pdp.v1.ProjectService"}
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
@@ -31,6 +35,7 @@ class Health:
         self._require_database = require_database
         self._stopping = False
         self._serving = dict.fromkeys(["", *services], False)
+        self._watchers: set[Callable[[], object]] = set()
         self.servicer = _Servicer(self._serving.keys())
         for service in self._serving:
             self.servicer.set(service, _NOT_SERVING)
@@ -48,10 +53,35 @@ class Health:
             self._serving[service] = self.ready and not (failing and service in _NEED_THE_DATABASE)
             if self._serving[service] != before:
                 self.servicer.set(service, _SERVING if self._serving[service] else _NOT_SERVING)
+                self._tell_watchers()
 
     def stop(self) -> None:
         self._stopping, self.ready = True, False
         self.servicer.enter_graceful_shutdown()
+        self._tell_watchers()
+
+    def status(self, service: str) -> health_pb2.HealthCheckResponse:
+        if service not in self._serving:
+            return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
+        serving = self._serving[service] and not self._stopping
+        return health_pb2.HealthCheckResponse(status=_SERVING if serving else _NOT_SERVING)
+
+    def check(self, request: health_pb2.HealthCheckRequest) -> health_pb2.HealthCheckResponse:
+        if request.service not in self._serving:
+            raise NotFound(f"{quoted(request.service)} is not a service of this sidecar")
+        return self.status(request.service)
+
+    @contextmanager
+    def watched(self, changed: Callable[[], object]) -> Iterator[None]:
+        self._watchers.add(changed)
+        try:
+            yield
+        finally:
+            self._watchers.discard(changed)
+
+    def _tell_watchers(self) -> None:
+        for changed in self._watchers.copy():
+            changed()
 
     def report(self) -> dict[str, Any]:
         """Built from memory, so that it answers whatever the database does."""

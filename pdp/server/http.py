@@ -10,8 +10,8 @@ from threading import BoundedSemaphore, Thread
 from typing import Any
 
 from pdp.core.errors import Invalid
+from pdp.server.addresses import host_and_port
 from pdp.server.health import Health
-from pdp.server.listener import host_and_port
 from pdp.server.metrics import Metrics
 
 MAX_CONNECTIONS = 128

@@ -28,7 +28,7 @@ class Lane(ThreadPoolExecutor):
         self._thread = local()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if self._places:  # Only grpcio's one serving thread takes from it.
+        if self._places:  # Only the listener's one serving thread takes from it.
             self._places.pop()
             return super().submit(self._run, monotonic(), fn, args)
         return self._spare.submit(self._refuse, fn, args)
@@ -41,14 +41,14 @@ class Lane(ThreadPoolExecutor):
         super().shutdown(wait, cancel_futures=cancel_futures)
         self._spare.shutdown(wait, cancel_futures=cancel_futures)
 
-    def _run(self, queued_at: float, call: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def _run(self, queued_at: float, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         late = monotonic() - queued_at > _LONGEST_QUEUE_SECONDS
         self._thread.refusal = Unavailable("the database is unavailable: calls are piling up") if late else None
         try:
-            call(*args)
+            return call(*args)
         finally:
             self._places.append(None)
 
-    def _refuse(self, call: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def _refuse(self, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         self._thread.refusal = Exhausted(self._full)
-        call(*args)
+        return call(*args)

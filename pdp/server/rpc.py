@@ -10,10 +10,8 @@ from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import descriptor_pool
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message_factory import GetMessageClass
 
-from pdp.engine.methods import Method, Pace, awaited
+from pdp.engine.methods import Method, Pace, awaited, methods_of
 from pdp.engine.statuses import Code, status_of
 from pdp.server.lanes import Lane
 from pdp.server.metrics import Metrics
@@ -35,22 +33,26 @@ class Router:
         wrap: Callable[[Any], Behaviour] = lambda behaviour: behaviour,
     ) -> None:
         """Each RPC is the implementation's method of the same name. One with no lane must never wait."""
+        rpcs = descriptor_pool.Default().FindServiceByName(service).methods_by_name
         handlers = {
             method.name: self._handler(
                 method,
-                wrap(getattr(implementation, method.name)),
+                wrap(method.call),
                 lanes if isinstance(lanes, Lane) else lanes.get(method.name),
+                rpcs[method.name].server_streaming,
             )
-            for method in descriptor_pool.Default().FindServiceByName(service).methods
+            for method in methods_of(service, implementation)
         }
         self.add_handlers(service, handlers)
 
     def add_methods(self, methods: Iterable[Method], lanes: Mapping[Pace, Lane], streams: Lane) -> None:
         for service, its_methods in groupby(methods, lambda method: method.service):
-            rpcs = descriptor_pool.Default().FindServiceByName(service).methods_by_name
             handlers = {
                 method.name: self._handler(
-                    rpcs[method.name], _behaviour(method), streams if method.streams else lanes.get(method.pace)
+                    method,
+                    _behaviour(method),
+                    streams if method.streams else lanes.get(method.pace),
+                    method.streams,
                 )
                 for method in its_methods
             }
@@ -61,11 +63,9 @@ class Router:
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self.services.append(service)
 
-    def _handler(self, method: MethodDescriptor, behaviour: Behaviour, lane: Lane | None) -> Any:
+    def _handler(self, method: Method, behaviour: Behaviour, lane: Lane | None, answers_stream: bool) -> Any:
         # Parsed here and not by grpcio, which answers a malformed request with INTERNAL and a traceback.
-        parse = GetMessageClass(method.input_type).FromString
-        serialize = GetMessageClass(method.output_type).SerializeToString
-        name = method.name if method.full_name.startswith("pdp.") else method.full_name
+        parse, serialize, name = method.request.FromString, method.response.SerializeToString, method.label
 
         def fail(error: Exception, context: grpc.ServicerContext) -> NoReturn:
             gone = isinstance(error, grpc.RpcError)
@@ -88,15 +88,15 @@ class Router:
             try:
                 if lane is not None:
                     lane.check()
-                yield from behaviour(map(parse, data) if method.client_streaming else parse(data), context)
+                yield from behaviour(map(parse, data) if method.streams else parse(data), context)
             except Exception as error:
                 fail(error, context)
 
         for function in (unary, stream):
             function.experimental_thread_pool = lane  # type: ignore[union-attr]
-        if method.client_streaming:
+        if method.streams:
             return grpc.stream_stream_rpc_method_handler(stream, response_serializer=serialize)
-        if method.server_streaming:
+        if answers_stream:
             return grpc.unary_stream_rpc_method_handler(stream, response_serializer=serialize)
         observe = self._metrics.timer(name)
         return grpc.unary_unary_rpc_method_handler(unary, response_serializer=serialize)

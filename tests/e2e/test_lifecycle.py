@@ -18,7 +18,7 @@ from harness.sidecars import TOKEN, SidecarProcess, run_pdp, write_setup
 from harness.waiting import eventually, free_port
 from pdp.client import Client, Tls, Unavailable
 from pdp.engine.decision_log import MAX_QUEUED
-from pdp.server.listener import host_and_port
+from pdp.server.addresses import host_and_port
 from pdp.v1 import decision_pb2 as pb
 from tests.support.certificates import Authority
 

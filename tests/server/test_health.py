@@ -13,7 +13,7 @@ from harness.sidecars import TOKEN, status
 from harness.waiting import eventually, free_port
 from pdp.client import Client
 from pdp.server import http
-from pdp.server.listener import host_and_port
+from pdp.server.addresses import host_and_port
 
 SERVICES = ["", *(f"pdp.v1.{name}Service" for name in ("Decision", "Meter", "Project", "Admin"))]
 WITHOUT_THE_DATABASE = ["", "pdp.v1.DecisionService"]

@@ -11,7 +11,7 @@ from harness.sidecars import status
 from harness.waiting import eventually
 from pdp.client import Client
 from pdp.core.errors import Invalid
-from pdp.server import listener
+from pdp.server import addresses, limits
 from pdp.v1 import admin_pb2, decision_pb2
 from tests.support.certificates import Authority
 
@@ -84,8 +84,9 @@ def test_off_loopback_needs_tls_or_insecure(start, tmp_path, monkeypatch, key, h
     def stop_short_of_binding(address):
         if not address.startswith("127."):
             raise OSError("would have bound")
+        return []
 
-    monkeypatch.setattr(listener, "_check_port", stop_short_of_binding)
+    monkeypatch.setattr(addresses, "open_sockets", stop_short_of_binding)
     with pytest.raises(Invalid, match=r"is not on loopback: .*--tls-cert.*--insecure"):
         start(**{key: f"{host}:0"})
     for permission in ({"insecure": True}, {"tls": Authority(tmp_path).issue("server")}):
@@ -132,7 +133,7 @@ def test_streams_are_bounded_and_never_hold_up_other_calls(start):
             return None
 
     try:
-        streams = [opened() for _ in range(listener.MAX_STREAMS)]
+        streams = [opened() for _ in range(limits.MAX_STREAMS)]
         with status("RESOURCE_EXHAUSTED", "limit of 256 concurrent streams"):
             opened()
         assert sidecar.decisions.Allows(ASK, timeout=30).allowed
@@ -145,12 +146,12 @@ def test_streams_are_bounded_and_never_hold_up_other_calls(start):
 
 def test_a_burst_within_the_limit_is_answered_in_full(start):
     decisions = start().decisions
-    calls = [decisions.Allows.future(ASK, timeout=120) for _ in range(listener.MAX_CALLS - 100)]
+    calls = [decisions.Allows.future(ASK, timeout=120) for _ in range(limits.MAX_CALLS - 100)]
     assert {call.code() for call in calls} == {grpc.StatusCode.OK}
 
 
 def test_a_call_past_the_limit_of_concurrent_calls_is_refused(start, monkeypatch):
-    monkeypatch.setattr(listener, "MAX_CALLS", 2)
+    monkeypatch.setattr(limits, "MAX_CALLS", 2)
     sidecar, watch = start(), health_pb2.HealthCheckRequest()
     streams = [health_pb2_grpc.HealthStub(sidecar.channel).Watch(watch) for _ in range(2)]
     assert all(next(stream).status for stream in streams)

@@ -1,0 +1,88 @@
+"""JSON calls, in the unary form of the Connect protocol."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+
+from pdp.core.errors import Invalid
+from pdp.engine.statuses import Code, Failure
+from pdp.server import limits
+from pdp.server.local import framing, json_mapping
+from pdp.server.local.calls import Calls, Receive, Send
+
+_HTTP_STATUSES = {
+    Code.CANCELLED: 499,
+    Code.INVALID_ARGUMENT: 400,
+    Code.DEADLINE_EXCEEDED: 504,
+    Code.NOT_FOUND: 404,
+    Code.ALREADY_EXISTS: 409,
+    Code.PERMISSION_DENIED: 403,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.ABORTED: 409,
+    Code.UNIMPLEMENTED: 501,
+    Code.INTERNAL: 500,
+    Code.UNAVAILABLE: 503,
+    Code.UNAUTHENTICATED: 401,
+}
+_HEADERS = [(b"content-type", b"application/json")]
+_START = {"type": "http.response.start", "status": 200, "headers": _HEADERS}
+
+
+async def run(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: Receive, send: Send) -> None:
+    try:
+        with calls.places:
+            if timeout := headers.get(b"connect-timeout-ms"):
+                if not (timeout.isdigit() and len(timeout) <= 10):
+                    raise Invalid("connect-timeout-ms must be a number of up to 10 digits")
+                async with asyncio.timeout(int(timeout) / 1000):
+                    body = await _answer(calls, path, headers, receive)
+            else:
+                body = await _answer(calls, path, headers, receive)
+    except ConnectionError:
+        raise
+    except Exception as error:
+        await fail(send, *calls.failed(path, error))
+    else:
+        await send(_START)
+        await send({"type": "http.response.body", "body": body + b"\n"})
+
+
+async def fail(send: Send, code: Code, message: str, status: int = 0, *headers: tuple[bytes, bytes]) -> None:
+    body = json.dumps({"code": code.name.lower(), "message": message}).encode() + b"\n"
+    start = {"status": status or _HTTP_STATUSES[code], "headers": [*_HEADERS, *headers]}
+    await send({"type": "http.response.start", **start})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def _answer(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
+    if not (method := calls.unary.get(path)):
+        if path in calls.streams:
+            raise Failure(Code.UNIMPLEMENTED, f"{path} is a stream, which needs gRPC")
+        raise calls.unknown(path)
+    body = await _body(calls, receive)
+    if (encoding := headers.get(b"content-encoding", framing.IDENTITY)) != framing.IDENTITY:
+        body = framing.expand(body, encoding, limits.MAX_REQUEST_BYTES, Code.INVALID_ARGUMENT)
+    if len(body) <= limits.SMALL_REQUEST_BYTES:
+        request = json_mapping.read(method.request, body or b"{}")
+    else:
+        request = await asyncio.to_thread(json_mapping.read, method.request, body)
+    return json_mapping.write(await calls.answer(method, request))
+
+
+async def _body(calls: Calls, receive: Receive) -> bytes:
+    chunks, held = [], 0
+    try:
+        while True:
+            event = await receive()
+            if event["type"] != "http.request":
+                raise ConnectionResetError
+            chunks.append(chunk := event.get("body", b""))
+            if held + len(chunk) > limits.MAX_REQUEST_BYTES:
+                raise framing.too_large(limits.MAX_REQUEST_BYTES)
+            if not event.get("more_body"):
+                return b"".join(chunks)
+            before, held = held, held + len(chunk)
+            calls.hold(before, held)
+    finally:
+        if held:
+            calls.hold(held, 0)

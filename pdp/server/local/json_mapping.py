@@ -1,0 +1,145 @@
+"""Protobuf's JSON mapping, quickly.
+
+json_format takes several times as long as a decision. So values of the usual types are converted here, and a
+request that holds anything else, or any mistake, goes to json_format, which has the last word.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from pdp.core.errors import Exhausted, Invalid
+
+# A body is parsed in one step, during which no other call runs.
+MAX_VALUES = 200_000
+# Written even when false, since a reader could take their absence for "no objection".
+_VERDICTS = ("allowed", "blocked")
+_LONGEST_CAUSE = 400
+
+Convert = Callable[[Any], Any]
+
+# An object becomes a tuple of pairs, which keeps a repeated key in sight.
+_decode = json.JSONDecoder(object_pairs_hook=tuple).decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class _Unusual(Exception):
+    """The shortcut does not cover this."""
+
+
+def read(kind: type[Message], body: bytes) -> Message:
+    if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+        raise Exhausted(f"the request has more than the limit of {MAX_VALUES:,} commas and opening brackets")
+    try:
+        text = body.decode().removeprefix("\ufeff")
+        tree = _decode(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"the request is not valid JSON in UTF-8: {error}") from None
+    if type(tree) is not tuple:
+        raise Invalid("the request must be a JSON object")
+    try:
+        return kind(**_reader(kind.DESCRIPTOR)(tree))
+    except (_Unusual, KeyError, ValueError):
+        pass
+    try:
+        return json_format.Parse(text, kind())
+    except json_format.ParseError as error:
+        raise Invalid(" ".join(str(error)[:_LONGEST_CAUSE].split())) from None
+
+
+def write(message: Message) -> bytes:
+    return _encode(_writer(message.DESCRIPTOR)(message)).encode()
+
+
+@cache
+def _reader(descriptor: Any) -> Convert:
+    """From a parsed object to the arguments of the message's constructor."""
+    fields = {
+        key: (field.name, _field_reader(field))
+        for field in descriptor.fields
+        for key in (field.name, field.json_name)
+    }
+    choices = [{field.name for field in oneof.fields} for oneof in descriptor.oneofs if len(oneof.fields) > 1]
+
+    def read_object(pairs: Any) -> dict[str, Any]:
+        if type(pairs) is not tuple:
+            raise _Unusual
+        arguments = {}
+        for key, value in pairs:
+            name, convert = fields[key]
+            arguments[name] = convert(value)
+        if len(arguments) < len(pairs) or (choices and any(len(names & arguments.keys()) > 1 for names in choices)):
+            raise _Unusual
+        return arguments
+
+    return read_object
+
+
+def _field_reader(field: Any) -> Convert:
+    convert: Convert
+    if field.message_type and _is_plain(field.message_type):
+        convert = _reader(field.message_type)
+    elif field.enum_type:
+        numbers, text = {value.name: value.number for value in field.enum_type.values}, _only(str)
+        convert = lambda name: numbers[text(name)]  # noqa: E731
+    else:
+        types = {field.TYPE_STRING: str, field.TYPE_BOOL: bool, field.TYPE_INT32: int, field.TYPE_INT64: int}
+        convert = _only(types.get(field.type))
+    if not field.is_repeated:
+        return convert
+    as_list = _only(list)
+    return lambda values: [convert(value) for value in as_list(values)]
+
+
+def _only(kind: type | None) -> Convert:
+    def check(value: Any) -> Any:
+        if type(value) is not kind:
+            raise _Unusual
+        return value
+
+    return check
+
+
+@cache
+def _writer(descriptor: Any) -> Convert:
+    if not _is_plain(descriptor):
+        return json_format.MessageToDict
+    fields = {field: (field.json_name, _field_writer(field)) for field in descriptor.fields}
+    verdicts = {name: False for name in _VERDICTS if name in descriptor.fields_by_name}
+
+    def write_object(message: Message) -> dict[str, Any]:
+        written = verdicts.copy()
+        for field, value in message.ListFields():
+            key, convert = fields[field]
+            written[key] = convert(value)
+        return written
+
+    return write_object
+
+
+def _field_writer(field: Any) -> Convert:
+    convert: Convert
+    if field.message_type:
+        convert = _writer(field.message_type)
+    elif field.enum_type:
+        names = {value.number: value.name for value in field.enum_type.values}
+        convert = lambda number: names.get(number, number)  # noqa: E731
+    else:
+        # A type that no answer has yet is a KeyError here, which the property test meets.
+        convert = {
+            field.TYPE_STRING: str,
+            field.TYPE_BOOL: bool,
+            field.TYPE_INT32: int,
+            field.TYPE_INT64: str,
+            field.TYPE_DOUBLE: float,
+        }[field.type]
+    return (lambda values: list(map(convert, values))) if field.is_repeated else convert
+
+
+def _is_plain(descriptor: Any) -> bool:
+    """Times and durations have forms of their own."""
+    return not descriptor.full_name.startswith("google.protobuf.")

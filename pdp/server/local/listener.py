@@ -1,0 +1,156 @@
+"""h2corn, embedded: its sockets, its thread, and the choice between the two protocols."""
+
+import asyncio
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from threading import Event, Thread
+from typing import Any
+
+import h2corn
+import h2corn._lib
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from pdp.config import Config
+from pdp.core.errors import Invalid
+from pdp.engine.methods import Method
+from pdp.engine.statuses import Code
+from pdp.server import addresses, limits, reflection
+from pdp.server.health import HEALTH_SERVICE, Health
+from pdp.server.local import json_calls
+from pdp.server.local.calls import Calls, Receive, Send, Stream
+from pdp.server.local.grpc_calls import GrpcCall
+from pdp.server.metrics import Metrics
+
+_GRPC_TYPES = {b"application/grpc", b"application/grpc+proto"}
+_JSON_TYPE = b"application/json"
+
+# No setting turns its banner off, and those lines are not in the form of this server's log.
+h2corn._lib.emit_banner = lambda config, tls: None
+
+
+class LocalListener:
+    def __init__(self, methods: Iterable[Method], metrics: Metrics) -> None:
+        self.addresses: list[str] = []
+        self._calls = Calls(metrics)
+        self._sockets: list[socket.socket] = []
+        self._server: h2corn.Server | None = None
+        self._stopped = Event()
+        for method in methods:
+            self.add(Stream.of(method, limits.MAX_STREAMS) if method.streams else method)
+
+    @property
+    def services(self) -> list[str]:
+        return sorted(self._calls.services())
+
+    def add(self, rpc: Method | Stream) -> None:
+        """Call it before `start`."""
+        self._calls.add(rpc)
+
+    def bind(self, wanted: Sequence[str], config: Config) -> None:
+        for address in wanted:
+            if not (config.insecure or addresses.is_local(address)):
+                raise Invalid(
+                    f"the local listener has no TLS, and {address} is not on loopback: "
+                    "use 127.0.0.1:PORT or unix:PATH, or give --insecure"
+                )
+            with addresses.binding(address, config.socket_mode):
+                self._sockets += (opened := addresses.open_sockets(address))
+            self.addresses.append(addresses.as_bound(address, opened[0].getsockname()[1]))
+
+    def start(self, health: Health) -> None:
+        self.add(Method(HEALTH_SERVICE, "Check", HealthCheckRequest, HealthCheckResponse, health.check))
+        watch = partial(_watch, health)
+        self.add(Stream(HEALTH_SERVICE, "Watch", HealthCheckRequest, watch, max_open=limits.MAX_WATCHES))
+        for method in reflection.methods(self.services):
+            self.add(Stream.of(method, limits.MAX_WATCHES))
+        self._server = h2corn.Server(self._serve, _settings(self._sockets))
+        started: Future[None] = Future()
+        Thread(target=self._run, args=[self._server, started], name="local listener", daemon=True).start()
+        started.result()
+        # h2corn has copies. These would keep accepting connections after it has stopped.
+        for listening in self._sockets:
+            listening.close()
+
+    def stop(self) -> Event:
+        """Finish the calls under way, then cancel what is left, such as streams."""
+        if self._server:
+            self._server.shutdown()
+        else:
+            self._stopped.set()
+        return self._stopped
+
+    def release_threads(self) -> None:
+        self._calls.close()
+        for address in self.addresses:
+            addresses.remove_socket_file(address)
+
+    def _run(self, server: h2corn.Server, started: Future[None]) -> None:
+        async def serve() -> None:
+            # It reads long JSON bodies. More threads would only take the GIL from the loop more often.
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1, "long requests"))
+            serving = asyncio.create_task(server.serve())
+            await server.wait_started()
+            started.set_result(None)
+            await serving
+
+        try:
+            asyncio.run(serve())
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(Invalid(f"the local listener cannot start: {error}"))
+        finally:
+            self._stopped.set()
+
+    async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        headers = dict(scope["headers"])
+        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        with suppress(OSError):  # The client has gone.
+            # A web page can reach loopback, but its browser then says where the page came from.
+            if b"origin" in headers:
+                await json_calls.fail(send, Code.PERMISSION_DENIED, "a request with an Origin header is refused")
+            elif scope["method"] != "POST":
+                await json_calls.fail(send, Code.UNIMPLEMENTED, "a call must be a POST", 405, (b"allow", b"POST"))
+            elif media_type == _JSON_TYPE:
+                await json_calls.run(self._calls, scope["path"], headers, receive, send)
+            elif media_type in _GRPC_TYPES and scope["http_version"] == "2":
+                await GrpcCall(self._calls, receive, send).run(scope["path"], headers)
+            else:
+                message = "content-type must be application/json, or application/grpc over HTTP/2"
+                await json_calls.fail(send, Code.INVALID_ARGUMENT, message, 415, (b"accept-post", _JSON_TYPE))
+
+
+def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
+    return h2corn.Config(
+        bind=tuple(f"fd://{listening.fileno()}" for listening in sockets),
+        grpc=True,
+        lifespan="off",
+        access_log=False,
+        date_header=False,
+        log_format="json",
+        runtime_threads=1,
+        limit_connections=limits.MAX_CONNECTIONS,
+        max_concurrent_streams=limits.MAX_CALLS,
+        h2_max_header_list_size=limits.SMALL_REQUEST_BYTES,
+        limit_request_head_size=limits.SMALL_REQUEST_BYTES,
+        # Far below the connection's window, so that a stalled stream does not stall its neighbours.
+        h2_initial_stream_window_size=256 * 1024,
+        # A gateway keeps its connections. Closing an idle one races with its next request.
+        timeout_keep_alive=0,
+        timeout_graceful_shutdown=limits.GRACE_SECONDS,
+    )
+
+
+async def _watch(health: Health, requests: AsyncIterator[Any]) -> AsyncGenerator[HealthCheckResponse, None]:
+    service, changed, last = (await anext(requests, HealthCheckRequest())).service, asyncio.Event(), None
+    with health.watched(partial(asyncio.get_running_loop().call_soon_threadsafe, changed.set)):
+        while True:
+            if (status := health.status(service)) != last:
+                yield (last := status)
+            await changed.wait()
+            changed.clear()
