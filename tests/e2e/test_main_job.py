@@ -1,4 +1,4 @@
-"""The README's walk, with the shipped examples, a real process and real grpcurl."""
+"""The README's walk, with the shipped examples, a real process and real grpcurl and curl."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ def example(tmp_path):
     running = []
 
     def start(*flags):
-        listeners = ["--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--http-listen", ANY_PORT]
+        listeners = [f"--{name}listen={ANY_PORT}" for name in ("", "local-", "admin-", "http-")]
         options = {"env": {"PDP_ADMIN_TOKEN": ""}, "cwd": tmp_path}
         running.append(SidecarProcess(tmp_path / "pdp.yaml", *listeners, *flags, **options))
         return running[-1]
@@ -30,8 +30,14 @@ def example(tmp_path):
 
 
 def grpcurl(sidecar, method, request):
-    command = [program("grpcurl"), "-plaintext", "-d", json.dumps(request), sidecar.address]
+    command = [program("grpcurl"), "-plaintext", "-d", json.dumps(request), sidecar.local_address]
     return json.loads(subprocess.check_output([*command, f"pdp.v1.DecisionService/{method}"]))
+
+
+def curl(sidecar, method, request):
+    url = f"http://{sidecar.local_address}/pdp.v1.DecisionService/{method}"
+    command = [program("curl"), "-sS", "--noproxy", "*", "--json", json.dumps(request), url]
+    return json.loads(subprocess.check_output(command))
 
 
 def test_the_three_queries_a_live_edit_and_a_cap(example, tmp_path):
@@ -40,6 +46,9 @@ def test_the_three_queries_a_live_edit_and_a_cap(example, tmp_path):
     assert grpcurl(sidecar, "Allows", opus)["denied_by"] == "research/models"
     limits = grpcurl(sidecar, "TeamLimits", {"team": "research"})
     assert (limits["rpm"]["value"], limits["tokens_per_day"]["source"]) == ("120", "config")
+    assert curl(sidecar, "Allows", opus)["allowed"] is False
+    assert curl(sidecar, "TeamLimits", {"team": "research"})["rpm"]["value"] == "120"
+    assert sidecar.client.allows(team="research", model="opus").denied_by == "research/models"
 
     file = tmp_path / "policies/research.yaml"
     file.write_text(file.read_text().replace("[sonnet,", "[opus, sonnet,"))
@@ -55,6 +64,7 @@ def test_the_three_queries_a_live_edit_and_a_cap(example, tmp_path):
     changed = run_pdp("admin", "caps", "set", "--five-hour", "80", "--server", sidecar.admin_address, cwd=tmp_path)
     assert changed.returncode == 0, changed.stderr
     assert grpcurl(sidecar, "UsageCap", {"credential": "main"})["blocked"]
+    assert curl(sidecar, "UsageCap", {"credential": "main"})["blocked"]
     eventually(lambda: grpcurl(second, "UsageCap", {"credential": "main"}).get("blocked"))
 
 
