@@ -15,6 +15,7 @@ from pdp.core.groups import Group
 from pdp.core.limits import Team, check_limit
 from pdp.core.models import MAX_MODELS, resolve_aliases
 from pdp.core.names import quoted, suggestion
+from pdp.core.prices import Price
 from pdp.core.roles import Subject
 from pdp.core.rules import MAX_MILLI_USD, Dimension
 from pdp.core.serving import check_overrides
@@ -23,6 +24,7 @@ from pdp.policy.fields import AsWhole, EmptyIfNull, Name, NotNull, Printable, St
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import Document, documents, read_bytes
 from pdp.policy.validation import FieldPath, faults, located
+from pdp.price_entries import Priced, price_faults, resolve_prices
 
 OFF = "off"
 
@@ -94,7 +96,7 @@ ModelName = Annotated[Name, AfterValidator(_model_name)]
 OnExceeded = Literal["block", "warn"]
 
 
-class ModelEntry(Strict):
+class ModelEntry(Priced):
     aliases: list[ModelName] = Field([], max_length=MAX_MODELS, description="Other names for this model.")
 
 
@@ -208,7 +210,7 @@ class Config(Strict):
         {}, description="This deployment's values of the serving settings."
     )
     models: Annotated[dict[ModelName, Annotated[ModelEntry, EmptyIfNull]], DistinctNames, EmptyIfNull] = Field(
-        {}, description="Models and their aliases. Reloaded while running."
+        {}, description="Models, with their aliases and prices. Reloaded while running."
     )
     teams: Annotated[dict[Name, TeamEntry], DistinctNames, EmptyIfNull] = Field(
         {}, description="Teams' base limits. Reloaded while running."
@@ -224,6 +226,9 @@ class Config(Strict):
     def aliases(self) -> dict[str, str]:
         return resolve_aliases({name: entry.aliases for name, entry in self.models.items()})
 
+    def prices(self) -> dict[str, Price | str]:
+        return resolve_prices(self.models, self.aliases())
+
     def team_records(self) -> dict[str, Team]:
         return {name: entry.record(name) for name, entry in self.teams.items()}
 
@@ -237,7 +242,11 @@ def read_config(file: str, enforced: Set[Dimension] = frozenset(Dimension)) -> C
     problems += [Problem(file, other.line, "a config file holds only one document") for other in others]
     try:
         config = Config.model_validate(document.value)
-        found = [*_alias_faults(config), *_gate_faults(config, enforced)]
+        found = [
+            *_alias_faults(config),
+            *price_faults(config.models, config.aliases()),
+            *_gate_faults(config, enforced),
+        ]
     except ValidationError as error:
         found = list(faults(Config, error))
     problems += [located(file, document, path, message) for path, message in found]

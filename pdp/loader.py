@@ -27,7 +27,9 @@ class PolicySet:
 
     def index(self) -> FileRules:
         config = self.config
-        return index_files(self.policies, config.aliases(), config.team_records(), config.group_records())
+        return index_files(
+            self.policies, config.aliases(), config.team_records(), config.group_records(), config.prices()
+        )
 
 
 @dataclass

@@ -10,6 +10,7 @@ from pdp.core.groups import Group, Groups
 from pdp.core.limits import Candidate, Limit, Limits, Rank, Team, base_candidates, layer
 from pdp.core.measures import REPORTED, Measure
 from pdp.core.models import AllowList
+from pdp.core.prices import Price
 from pdp.core.rules import EVERYONE, LimitRule, Per, Policy, Subject, location
 
 
@@ -39,6 +40,8 @@ class ModelRule(NamedTuple):
 class FileRules:
     policy_count: int
     aliases: Mapping[str, str]
+    # A name in place of a price is the model's name in the price list.
+    prices: Mapping[str, Price | str]
     teams: Mapping[str, Team]
     groups: Groups
     access: Mapping[Subject, tuple[ModelRule, ...]]
@@ -58,12 +61,13 @@ def index_files(
     aliases: Mapping[str, str],
     teams: Mapping[str, Team],
     groups: Mapping[str, Group] | None = None,
+    prices: Mapping[str, Price | str] | None = None,
 ) -> FileRules:
     @cache  # Equal lists share one object.
     def model_list(entries: tuple[str, ...]) -> AllowList | None:
         return AllowList.of(entries, aliases) if entries else None
 
-    groups = groups or {}
+    groups, prices = groups or {}, prices or {}
     measures: dict[Measure, Measure] = {}
     access: dict[Subject, list[ModelRule]] = {}
     limiting: dict[Subject, list[Candidate]] = {}
@@ -89,6 +93,7 @@ def index_files(
     return FileRules(
         policy_count=count,
         aliases=aliases,
+        prices=prices,
         teams=teams,
         groups=Groups(groups),
         access={subject: tuple(sorted(rules)) for subject, rules in access.items()},
@@ -106,6 +111,7 @@ def index_files(
         policy_digest=policy_digest,
         digest=policy_digest
         + digest_of(dict(aliases), dict(groups))
+        + sum(digest_of("price", model, price) for model, price in prices.items())
         + sum(digest_of("config", team) for team in teams.values()),
     )
 

@@ -12,6 +12,7 @@ from pdp.core.limits import Candidate, Limits, Team, base_candidates, layer, los
 from pdp.core.measures import Measure
 from pdp.core.names import check_name
 from pdp.core.overrides import Override, as_candidates, winners
+from pdp.core.prices import Price
 from pdp.core.rules import EVERYONE, Dimension, Subject
 from pdp.core.serving import Serving
 
@@ -55,6 +56,7 @@ class Snapshot:
     deployment: Deployment
     policy_count: int
     aliases: Mapping[str, str]
+    prices: Mapping[str, Price | str]
     groups: Groups
     access: Mapping[Subject, tuple[ModelRule, ...]]
     config_teams: Mapping[str, Team]
@@ -112,6 +114,7 @@ def build(deployment: Deployment, files: FileRules, stored: Stored) -> Snapshot:
         deployment=deployment,
         policy_count=files.policy_count,
         aliases=files.aliases,
+        prices=files.prices,
         groups=files.groups,
         access=files.access,
         config_teams=files.teams,

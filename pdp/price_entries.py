@@ -1,0 +1,122 @@
+"""Prices as the config file gives them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from pdp import price_list
+from pdp.core.errors import Invalid
+from pdp.core.limits import check_limit
+from pdp.core.names import quoted, suggestion
+from pdp.core.prices import MILLION, Price, Rates, Scale
+from pdp.policy.fields import AsWhole, Name, NotNull, Strict
+from pdp.policy.validation import FieldPath
+
+MAX_DOLLARS = 100_000
+MAX_TIERS = 16
+# Other tools' files give the price of one token. Taken for a million, it would make the model all but free.
+_LEAST_DOLLARS = Decimal("0.0001")
+_DOLLARS = re.compile(r"\+?\$?(-?(?:[0-9]{1,20}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?)")
+
+
+def _dollars(value: Any) -> Decimal:
+    if not (number := _DOLLARS.fullmatch(str(value))):
+        raise Invalid(f"must be dollars a million tokens, such as 0.25, not {quoted(str(value))}")
+    dollars = Decimal(number[1])
+    if not 0 <= dollars <= MAX_DOLLARS:
+        raise Invalid(f"must be from 0 to {MAX_DOLLARS:,} dollars a million tokens")
+    if 0 < dollars < _LEAST_DOLLARS:
+        raise Invalid(
+            f"looks like the price of one token; for a million, write {(dollars * MILLION).normalize():f}"
+        )
+    if dollars != round(dollars, 6):
+        raise Invalid("has more than six decimal places")
+    return dollars
+
+
+def _tier_names(tiers: dict[str, Any]) -> dict[str, Any]:
+    if unusable := [name for name in tiers if name != name.lower()]:
+        raise Invalid(f"must name each tier in lower case, not {quoted(unusable[0])}")
+    return tiers
+
+
+Dollars = Annotated[
+    Decimal, BeforeValidator(_dollars), WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+]
+
+
+class _RatesEntry(Strict):
+    input: Dollars = Field(description="Dollars a million input tokens.")
+    output: Dollars = Field(description="Dollars a million output tokens.")
+    cache_read: Annotated[Dollars | None, NotNull] = Field(None, description="The default is the input price.")
+    cache_write: Annotated[Dollars | None, NotNull] = Field(None, description="The default is the input price.")
+
+    def rates(self, above: int = 0) -> Rates:
+        return Rates.in_dollars(self.input, self.cache_read, self.cache_write, self.output, above)
+
+
+class LongContextEntry(_RatesEntry):
+    above: Annotated[int, AfterValidator(lambda value: check_limit(value)), AsWhole] = Field(
+        description="A call whose prompt has more tokens than this pays these prices for all of its tokens."
+    )
+
+
+class TierEntry(_RatesEntry):
+    long_context: Annotated[LongContextEntry | None, NotNull] = Field(None, description="Prices of long prompts.")
+
+    def scale(self) -> Scale:
+        longer = self.long_context
+        return (self.rates(), longer.rates(longer.above)) if longer else (self.rates(),)
+
+
+class PriceEntry(TierEntry):
+    service_tiers: Annotated[dict[Name, TierEntry], AfterValidator(_tier_names)] = Field(
+        {}, max_length=MAX_TIERS, description="Prices of tiers such as priority and flex."
+    )
+
+    def record(self) -> Price:
+        return Price(self.scale(), tuple(sorted((name, tier.scale()) for name, tier in self.service_tiers.items())))
+
+
+class Priced(Strict):
+    """The part of a model's entry that says what it costs."""
+
+    price: Annotated[PriceEntry | None, NotNull] = Field(None, description="Replaces the model's list price.")
+    priced_as: Annotated[Name | None, NotNull] = Field(None, description="Another model, whose price this one has.")
+
+    @model_validator(mode="after")
+    def _has_one_price(self) -> Self:
+        if self.price and self.priced_as:
+            raise Invalid("has both price and pricedAs; keep one")
+        return self
+
+
+def resolve_prices(models: Mapping[str, Priced], aliases: Mapping[str, str]) -> dict[str, Price | str]:
+    """Each priced model's own price, or the name under which the price list has it."""
+    prices: dict[str, Price | str] = {}
+    for model, entry in models.items():
+        if entry.price:
+            prices[model] = entry.price.record()
+        elif entry.priced_as:
+            # It may name one of its own aliases, which the price list knows.
+            other = aliases.get(entry.priced_as, entry.priced_as)
+            theirs = models[other].price if other in models else None
+            prices[model] = theirs.record() if theirs else entry.priced_as if other == model else other
+    return prices
+
+
+def price_faults(models: Mapping[str, Priced], aliases: Mapping[str, str]) -> Iterator[tuple[FieldPath, str]]:
+    for model, price in resolve_prices(models, aliases).items():
+        if isinstance(price, Price):
+            continue
+        if price != model and price in models and (further := models[price].priced_as):
+            fault = f"{quoted(price)} is itself priced as {quoted(further)}; name a model that has a price"
+        elif not price_list.knows(price):
+            fault = f"{quoted(price)} has no price by the token, here or in genai-prices"
+            fault += suggestion(price, [name for name, entry in models.items() if entry.price][:100])
+        else:
+            continue
+        yield ("models", model, "pricedAs"), fault

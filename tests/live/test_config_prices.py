@@ -1,0 +1,125 @@
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from harness.policies import save
+from harness.programs import ROOT
+from harness.sidecars import write_setup
+from harness.waiting import eventually
+from pdp.config import read_config
+from pdp.core.prices import Tokens
+from pdp.live.prices import price_of, quote_of
+from pdp.policy.problems import Refused
+from tests.support.snapshots import snapshot_from
+
+MILLION_EACH = Tokens(10**6, 10**6, 10**6, 10**6)
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(models):
+        (tmp_path / "policies").mkdir(exist_ok=True)
+        (tmp_path / "pdp.yaml").write_text(f"policies: policies\nallowEmpty: true\nmodels:\n{models}\n")
+        return tmp_path / "pdp.yaml"
+
+    return write
+
+
+def test_the_configs_price_replaces_the_list_price(config):
+    snapshot = snapshot_from(
+        config=config("""
+  gpt-5:
+    aliases: [five]
+    price:
+      input: 0.2
+      output: 0.6
+      cacheRead: 0.02
+      longContext: {above: 128_000, input: 1, output: 2}
+      serviceTiers: {priority: {input: 10, output: 20}}
+  ours: {pricedAs: five}
+  prod-chat: {pricedAs: claude-opus-4-6}
+  opus: {aliases: [anthropic/claude-opus-4-6], pricedAs: anthropic/claude-opus-4-6}
+  local: {price: {input: 0, output: 0}}""")
+    )
+    now = time.time()
+    price, origin = quote_of(snapshot, "gpt-5", now)
+    assert origin == "config" and price == price_of(snapshot, "ours", now)
+    assert price.cost(Tokens(1000, 1000, 1000, 1000)) == 200 + 20 + 200 + 600
+    assert (price.cost(MILLION_EACH), price.cost(MILLION_EACH, "priority")) == (5_000_000, 50_000_000)
+    listed = price_of(snapshot, "claude-opus-4-6", now)
+    assert listed and listed == price_of(snapshot, "prod-chat", now) == price_of(snapshot, "opus", now)
+    assert quote_of(snapshot, "prod-chat", now).origin.endswith("claude-opus-4-6, by the config's pricedAs")
+    assert price_of(snapshot, "local", now).is_free
+    assert price_of(snapshot, "unheard-of", now) is None
+
+
+@pytest.mark.parametrize("written", ["0.25", ".25", "0.2500", '"0.25"', "$0.25", "2.5e-1", "+0.25"])
+def test_a_price_may_be_written_in_any_usual_way(config, written):
+    snapshot = snapshot_from(config=config(f"  m: {{price: {{input: {written}, output: 1}}}}"))
+    assert snapshot.prices["m"].standard[0].input == 250_000
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ("{price: {input: -1, output: 1}}", "m.price.input must be from 0 to 100,000"),
+        ("{price: {input: 1e9, output: 1}}", "must be from 0 to 100,000"),
+        ("{price: {input: cheap, output: 1}}", "must be dollars a million tokens, such as 0.25, not 'cheap'"),
+        ("{price: {input: .nan, output: .inf}}", "must be dollars"),
+        ("{price: {input: '0,25', output: 1}}", "must be dollars"),
+        ("{price: {input: [1], output: 1}}", "must be dollars"),
+        ("{price: {input: 3e-06, output: 1}}", "looks like the price of one token; for a million, write 3"),
+        ("{price: {input: 0.1234567, output: 1}}", "more than six decimal places"),
+        ("{price: {input: 1}}", "m.price.output is required"),
+        ("{price: {input: 1, output: 1, cacheRead: }}", "cacheRead is empty"),
+        ("{price: {input: 1, output: 1, cache_read: 1}}", "did you mean cacheRead?"),
+        ("{price: {input: 1, output: 1, longContext: {input: 2, output: 2}}}", "above is required"),
+        ("{price: {input: 1, output: 1, serviceTiers: {Flex: {input: 1, output: 1}}}}", "lower case"),
+        ("{price: 3}", "must be a mapping"),
+        ("{price: }", "price is empty"),
+        ("{price: {input: 1, output: 1}, pricedAs: gpt-5}", "both price and pricedAs"),
+        ("{pricedAs: nobody-knows}", "m.pricedAs 'nobody-knows' has no price"),
+        ("{pricedAs: m}", "has no price"),
+        ("{pricedAs: whisper-1}", "has no price by the token"),
+        ("{pricedAs: n}\n  n: {pricedAs: gpt-5}", "'n' is itself priced as 'gpt-5'"),
+        ("{pricedAs: lama}\n  llama: {price: {input: 1, output: 1}}", "did you mean llama?"),
+    ],
+)
+def test_a_bad_price_is_refused_at_load_with_its_line(config, entry, words):
+    with pytest.raises(Refused) as refusal:
+        read_config(str(config(f"  m: {entry}")))
+    assert "pdp.yaml:4" in str(refusal.value) and words in str(refusal.value)
+
+
+def test_a_changed_price_is_reloaded_and_changes_the_snapshot(start):
+    sidecar = start(models={"small": {"price": {"input": 1, "output": 2}}})
+    holder = sidecar.app.state.holder
+    before = holder.snapshot.id
+    file = sidecar.folder / "pdp.yaml"
+    save(file, {**yaml.safe_load(file.read_text()), "models": {"small": {"price": {"input": 1, "output": 3}}}})
+    sidecar.app.look_at_files()
+    eventually(lambda: holder.snapshot.id != before)
+    assert price_of(holder.snapshot, "small", 0).cost(Tokens(output=1)) == 3
+
+
+FIRST_USE = """
+import sys, time
+import pdp.app
+from pdp.live import prices
+from tests.support.snapshots import snapshot_from
+
+snapshot = snapshot_from(config=sys.argv[1])
+assert prices.awaited(snapshot, ["ours"]) is None and prices.price_of(snapshot, "ours", 0)
+assert "genai_prices" not in sys.modules
+prices.awaited(snapshot, ["ours", "gpt-5"]).result()
+assert prices.awaited(snapshot, ["gpt-5"]) is None and prices.price_of(snapshot, "gpt-5", time.time())
+"""
+
+
+def test_the_price_list_is_imported_only_when_a_model_needs_it(tmp_path):
+    file = write_setup(tmp_path, models={"ours": {"price": {"input": 1, "output": 2}}})
+    result = subprocess.run([sys.executable, "-c", FIRST_USE, file], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
