@@ -1,6 +1,7 @@
 """Programs that tests need and pip does not install."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -31,6 +32,20 @@ def from_conda_forge(package):
             subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package], check=True)
             (prefix / "installed").touch()
     return prefix / "bin"
+
+
+def from_npm(*packages):
+    """The node_modules folder that holds these packages."""
+    prefix = TOOLS / re.sub(r"[^\w.]+", "-", " ".join(["npm", *packages]))
+    npm = Path(program("npm", "nodejs"))
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with FileLock(TOOLS / "npm.lock"):
+        if not (prefix / "installed").exists():
+            quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--silent"]
+            environ = {**os.environ, "PATH": f"{npm.parent}{os.pathsep}{os.environ['PATH']}"}
+            subprocess.run([npm, "install", "--prefix", prefix, *quiet, *packages], env=environ, check=True)
+            (prefix / "installed").touch()
+    return prefix / "node_modules"
 
 
 def program(name, package=None):
