@@ -89,6 +89,7 @@ class App:
         )
 
         self._watching = Loop("files", self.files.step)
+        self._ending = Loop("overrides", lambda: holder.end_overrides(clock.time()))
         self._resolving = Loop("resolver", self.refresh)
         self._flushing = [meter.loop, Loop("readings", readings.save, readings.save)]
         if self.decision_log:
@@ -99,7 +100,7 @@ class App:
             self.probes.start()
         # Before the first call is answered, so that a restart does not briefly forget what the database holds.
         self._resolving.start_after(self.refresh())
-        for loop in (self._watching, *self._flushing):
+        for loop in (self._watching, self._ending, *self._flushing):
             loop.start()
         for listener in self._listeners:
             listener.start(self.health)
@@ -130,7 +131,7 @@ class App:
         deadline = time.monotonic() + _STOP_SECONDS
         for stopped in [listener.stop() for listener in self._listeners]:
             stopped.wait()
-        for loop in (self._watching, self._resolving, *self._flushing):
+        for loop in (self._watching, self._ending, self._resolving, *self._flushing):
             loop.stop()
         if self.probes:
             self.probes.stop()

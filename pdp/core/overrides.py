@@ -50,6 +50,10 @@ class Override:
         elif type(self.value) is not int or not 0 < self.value <= INT64_MAX:
             raise Invalid(f"an override's limit must be from 1 to {INT64_MAX}; to stop a team or user, suspend it")
 
+    def __str__(self) -> str:
+        counter = self.counter({})
+        return counter.describe(self.value) if counter else f"suspension of {self.scope}"
+
     @property
     def source(self) -> str:
         return f"override:{self.id}"
@@ -71,6 +75,10 @@ class Override:
             self.scope._replace(models=canonical_entries(self.scope.models, aliases)), self.unit, self.window
         )
 
+    def target(self, aliases: Mapping[str, str]) -> Counter | Subject:
+        """What it limits or suspends."""
+        return self.counter(aliases) or self.subject
+
 
 _WINDOWS = {
     Unit.MICRO_USD: (Window.DAY, Window.WEEK, Window.MONTH),
@@ -79,10 +87,10 @@ _WINDOWS = {
 }
 
 
-def winners(overrides: Iterable[Override], aliases: Mapping[str, str]) -> list[Override]:
-    """The newest on each counter, and the newest suspension of each team or user."""
-    oldest_first = sorted(overrides, key=lambda override: override.id)
-    return list({override.counter(aliases) or override.subject: override for override in oldest_first}.values())
+def newest_by_target(
+    overrides: Iterable[Override], aliases: Mapping[str, str]
+) -> dict[Counter | Subject, Override]:
+    return {override.target(aliases): override for override in sorted(overrides, key=lambda override: override.id)}
 
 
 def as_candidates(overrides: Iterable[Override], aliases: Mapping[str, str]) -> dict[Subject, list[Candidate]]:

@@ -10,8 +10,8 @@ from pdp.core.groups import Groups
 from pdp.core.index import FileRules, ModelRule, teams_needing_admit
 from pdp.core.limits import Candidate, Limits, Team, base_candidates, layer, lost_hard_cap
 from pdp.core.measures import Measure
-from pdp.core.names import check_name
-from pdp.core.overrides import Override, as_candidates, winners
+from pdp.core.names import check_name, quoted, suggestion
+from pdp.core.overrides import Override, as_candidates, newest_by_target
 from pdp.core.prices import Price
 from pdp.core.rules import EVERYONE, Dimension, Subject
 from pdp.core.serving import Serving
@@ -101,7 +101,7 @@ class Snapshot:
 
 def build(deployment: Deployment, files: FileRules, stored: Stored) -> Snapshot:
     """Every override in `stored` is taken to be in force: the holder leaves out those that have ended."""
-    overrides = winners(stored.overrides, files.aliases)
+    overrides = newest_by_target(stored.overrides, files.aliases).values()
     override_rules = as_candidates(overrides, files.aliases)
     suspensions = {override.subject: override for override in overrides if override.unit is None}
     suspended = {name for name, team in {**files.teams, **stored.teams}.items() if team.suspended}
@@ -169,7 +169,7 @@ def why_idle(snapshot: Snapshot, override: Override) -> str:
     if unenforced := [each for each in override.needs if each not in snapshot.deployment.enforced_anywhere]:
         return f"it needs {' and '.join(unenforced)}, which nothing enforces"
     if (group := override.scope.group) and group not in snapshot.groups.declared:
-        return f"the config declares no group {group!r}"
+        return f"the config declares no group {quoted(group)}{suggestion(group, snapshot.groups.declared)}"
     return ""
 
 

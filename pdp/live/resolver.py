@@ -14,7 +14,7 @@ from pdp.live.clock import Clock
 from pdp.live.holder import Holder
 from pdp.live.readings import Readings, horizon
 from pdp.live.source import Source
-from pdp.store import caps, readings, serving, teams
+from pdp.store import caps, overrides, readings, serving, teams
 from pdp.store.database import Database
 
 _READS_PER_CONTRACT_CHECK = 4
@@ -67,4 +67,5 @@ class Resolver:
 
     def _read(self, connection: Connection) -> tuple[Stored, readings.Shared]:
         stored = Stored(True, teams.read_all(connection), caps.read(connection), *serving.active(connection))
+        stored = replace(stored, overrides=overrides.read_all(connection))
         return stored, readings.read(connection, since=horizon(self._holder.snapshot, self._clock.time()))

@@ -69,6 +69,8 @@ def _move(connection: Connection, before: int, after: int, known: Sequence[Migra
     for migration in reversed(known[after:before]):
         migration.downgrade(op)
         connection.execute(delete(schema_migrations).where(schema_migrations.c.version == migration.version))
+    # One time for the whole run, which tells an upgrade from a new database.
+    now = database_now(connection)
     for migration in known[before:after]:
         migration.upgrade(op)
         shape = shape_of(connection)
@@ -84,6 +86,6 @@ def _move(connection: Connection, before: int, after: int, known: Sequence[Migra
                 oldest_compatible=migration.oldest_compatible,
                 shape=to_json(shape),
                 grants=to_json({table: kinds for table, kinds in grants.items() if f"table {table}" in shape}),
-                applied_at=database_now(connection),
+                applied_at=now,
             )
         )

@@ -89,6 +89,10 @@ role_bindings = _table(
     "role_bindings", {"project": Text, "subject_type": Text, "subject_id": Text, "version": Integer}, role=Text,
     revoked=Boolean, mutation_id=Text, changed_by=Text, first_bound_at=Instant, created_at=Instant,
 )
+overrides = _table(
+    "overrides", {"id": BigInteger}, team=Text, user_name=Text, group_name=Text, models=Text, unit=Text,
+    window_name=Text, value=BigInteger, ends_at=Instant, comment=Text, created_by=Text, created_at=Instant,
+)
 
 # The four counters that 0.1.0 shares, then all others.
 _TOTAL = {

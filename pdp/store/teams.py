@@ -1,6 +1,6 @@
 """Team records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -19,8 +19,10 @@ def read_all(connection: Connection) -> dict[str, Team]:
     return {team.name: team for team in _records(connection.execute(select(teams)))}
 
 
-def listing(connection: Connection, page: Page) -> tuple[list[Team], str]:
-    rows, token = fetch(connection, select(teams), [teams.c.name], page)
+def listing(connection: Connection, page: Page, names: Set[str] = frozenset()) -> tuple[list[Team], str]:
+    """With no names, every team's."""
+    query = select(teams).where(teams.c.name.in_(names)) if names else select(teams)
+    rows, token = fetch(connection, query, [teams.c.name], page)
     return _records(rows), token
 
 

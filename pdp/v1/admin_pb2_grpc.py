@@ -71,6 +71,21 @@ class AdminServiceStub:
                 request_serializer=pdp_dot_v1_dot_admin__pb2.ListTeamsRequest.SerializeToString,
                 response_deserializer=pdp_dot_v1_dot_admin__pb2.ListTeamsResponse.FromString,
                 _registered_method=True)
+        self.AddOverride = channel.unary_unary(
+                '/pdp.v1.AdminService/AddOverride',
+                request_serializer=pdp_dot_v1_dot_admin__pb2.AddOverrideRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_admin__pb2.AddOverrideResponse.FromString,
+                _registered_method=True)
+        self.RemoveOverride = channel.unary_unary(
+                '/pdp.v1.AdminService/RemoveOverride',
+                request_serializer=pdp_dot_v1_dot_admin__pb2.RemoveOverrideRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_admin__pb2.RemoveOverrideResponse.FromString,
+                _registered_method=True)
+        self.ListOverrides = channel.unary_unary(
+                '/pdp.v1.AdminService/ListOverrides',
+                request_serializer=pdp_dot_v1_dot_admin__pb2.ListOverridesRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_admin__pb2.ListOverridesResponse.FromString,
+                _registered_method=True)
         self.GetServingConfig = channel.unary_unary(
                 '/pdp.v1.AdminService/GetServingConfig',
                 request_serializer=pdp_dot_v1_dot_admin__pb2.GetServingConfigRequest.SerializeToString,
@@ -184,6 +199,26 @@ class AdminServiceServicer:
 
     def ListTeams(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddOverride(self, request, context):
+        """For a while, replaces every limit on one counter with one that blocks, or suspends a team or user.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveOverride(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListOverrides(self, request, context):
+        """Those that have not ended, newest first.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -307,6 +342,21 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListTeams,
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.ListTeamsRequest.FromString,
                     response_serializer=pdp_dot_v1_dot_admin__pb2.ListTeamsResponse.SerializeToString,
+            ),
+            'AddOverride': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddOverride,
+                    request_deserializer=pdp_dot_v1_dot_admin__pb2.AddOverrideRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_admin__pb2.AddOverrideResponse.SerializeToString,
+            ),
+            'RemoveOverride': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveOverride,
+                    request_deserializer=pdp_dot_v1_dot_admin__pb2.RemoveOverrideRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_admin__pb2.RemoveOverrideResponse.SerializeToString,
+            ),
+            'ListOverrides': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOverrides,
+                    request_deserializer=pdp_dot_v1_dot_admin__pb2.ListOverridesRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_admin__pb2.ListOverridesResponse.SerializeToString,
             ),
             'GetServingConfig': grpc.unary_unary_rpc_method_handler(
                     servicer.GetServingConfig,
@@ -565,6 +615,87 @@ class AdminService:
             '/pdp.v1.AdminService/ListTeams',
             pdp_dot_v1_dot_admin__pb2.ListTeamsRequest.SerializeToString,
             pdp_dot_v1_dot_admin__pb2.ListTeamsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddOverride(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/AddOverride',
+            pdp_dot_v1_dot_admin__pb2.AddOverrideRequest.SerializeToString,
+            pdp_dot_v1_dot_admin__pb2.AddOverrideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveOverride(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/RemoveOverride',
+            pdp_dot_v1_dot_admin__pb2.RemoveOverrideRequest.SerializeToString,
+            pdp_dot_v1_dot_admin__pb2.RemoveOverrideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListOverrides(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/ListOverrides',
+            pdp_dot_v1_dot_admin__pb2.ListOverridesRequest.SerializeToString,
+            pdp_dot_v1_dot_admin__pb2.ListOverridesResponse.FromString,
             options,
             channel_credentials,
             insecure,

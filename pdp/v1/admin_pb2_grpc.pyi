@@ -45,6 +45,11 @@ class AdminServiceStub:
     GetTeam: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetTeamRequest, _admin_pb2.GetTeamResponse]
     DeleteTeam: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteTeamRequest, _admin_pb2.DeleteTeamResponse]
     ListTeams: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListTeamsRequest, _admin_pb2.ListTeamsResponse]
+    AddOverride: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddOverrideRequest, _admin_pb2.AddOverrideResponse]
+    """For a while, replaces every limit on one counter with one that blocks, or suspends a team or user."""
+    RemoveOverride: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RemoveOverrideRequest, _admin_pb2.RemoveOverrideResponse]
+    ListOverrides: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListOverridesRequest, _admin_pb2.ListOverridesResponse]
+    """Those that have not ended, newest first."""
     GetServingConfig: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetServingConfigRequest, _admin_pb2.GetServingConfigResponse]
     PreviewServingConfig: _grpc.UnaryUnaryMultiCallable[_admin_pb2.PreviewServingConfigRequest, _admin_pb2.PreviewServingConfigResponse]
     """Validates an edit, a rollback or an import, and returns the digest that applying it needs."""
@@ -80,6 +85,11 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetTeam: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetTeamRequest, _admin_pb2.GetTeamResponse]  # type: ignore[assignment]
     DeleteTeam: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteTeamRequest, _admin_pb2.DeleteTeamResponse]  # type: ignore[assignment]
     ListTeams: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListTeamsRequest, _admin_pb2.ListTeamsResponse]  # type: ignore[assignment]
+    AddOverride: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddOverrideRequest, _admin_pb2.AddOverrideResponse]  # type: ignore[assignment]
+    """For a while, replaces every limit on one counter with one that blocks, or suspends a team or user."""
+    RemoveOverride: _aio.UnaryUnaryMultiCallable[_admin_pb2.RemoveOverrideRequest, _admin_pb2.RemoveOverrideResponse]  # type: ignore[assignment]
+    ListOverrides: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListOverridesRequest, _admin_pb2.ListOverridesResponse]  # type: ignore[assignment]
+    """Those that have not ended, newest first."""
     GetServingConfig: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetServingConfigRequest, _admin_pb2.GetServingConfigResponse]  # type: ignore[assignment]
     PreviewServingConfig: _aio.UnaryUnaryMultiCallable[_admin_pb2.PreviewServingConfigRequest, _admin_pb2.PreviewServingConfigResponse]  # type: ignore[assignment]
     """Validates an edit, a rollback or an import, and returns the digest that applying it needs."""
@@ -154,6 +164,29 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.ListTeamsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListTeamsResponse, _abc.Awaitable[_admin_pb2.ListTeamsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def AddOverride(
+        self,
+        request: _admin_pb2.AddOverrideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.AddOverrideResponse, _abc.Awaitable[_admin_pb2.AddOverrideResponse]]:
+        """For a while, replaces every limit on one counter with one that blocks, or suspends a team or user."""
+
+    @_abc_1.abstractmethod
+    def RemoveOverride(
+        self,
+        request: _admin_pb2.RemoveOverrideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RemoveOverrideResponse, _abc.Awaitable[_admin_pb2.RemoveOverrideResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListOverrides(
+        self,
+        request: _admin_pb2.ListOverridesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListOverridesResponse, _abc.Awaitable[_admin_pb2.ListOverridesResponse]]:
+        """Those that have not ended, newest first."""
 
     @_abc_1.abstractmethod
     def GetServingConfig(

@@ -38,6 +38,10 @@ ROWS = {
         "lease_holders": f"VALUES ('b', 0, 1, {_AT})",
         "parked_charges": f"VALUES ('r', '[]', {_AT})",
     },
+    6: {
+        "overrides": "(team, group_name, models, unit, window_name, value, ends_at,"
+        f" comment, created_by, created_at) VALUES ('ml', '', '[]', 'tokens', 'minute', 5, {_AT}, '', 'u', {_AT})",
+    },
 }
 
 

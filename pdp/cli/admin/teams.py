@@ -1,7 +1,7 @@
 """pdp admin teams"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated, Any
@@ -18,6 +18,14 @@ from pdp.v1 import admin_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN
 
 _ATTEMPTS = 5
+_LIMIT_OF_MODE = {"quota_on_exceeded": "tokens_per_day", "budget_on_exceeded": "budget_milli_usd"}
+_FIELD_NAMES = {
+    "rpm": "rpm",
+    "tpm": "tpm",
+    "tokens_per_day": "daily quota",
+    "budget_milli_usd": "budget",
+    "suspended": "suspension setting",
+}
 
 Name = Annotated[str, Argument(help="The team.")]
 
@@ -51,7 +59,7 @@ def set_team(
     name: Name,
     rpm: Annotated[str | None, Option(metavar="N|none", help="Requests a minute.")] = None,
     tpm: Annotated[str | None, Option(metavar="N|none", help="Tokens a minute.")] = None,
-    tokens_per_day: Annotated[str | None, Option(metavar="N|none", help="Tokens a UTC day.")] = None,
+    tokens_per_day: Annotated[str | None, Option(metavar="N|none", help="Tokens a day.")] = None,
     quota_on_exceeded: Annotated[OnExceeded | None, Option(help="What happens past the daily quota.")] = None,
     budget_usd: Annotated[str | None, Option(metavar="DOLLARS|none", help="The monthly budget.")] = None,
     budget_milli_usd: Annotated[str | None, Option(metavar="N|none", help="The same, with 1000 for $1.")] = None,
@@ -75,8 +83,14 @@ def set_team(
         changes["suspended"] = suspended
     if not changes:
         raise Invalid("nothing to set: give a field such as --rpm 60")
-    team = _modify(admin, name, changes)
-    print_json(team) if admin.as_json else _print([team])
+    response = _modify(admin, name, changes)
+    team, given = response.team, {_LIMIT_OF_MODE.get(field, field) for field in changes}
+    print_json(team) if admin.as_json else _print([team], response.overruled)
+    for field in sorted(given.intersection(response.overruled)):
+        why = response.overruled[field]
+        print(f"warning: the record is saved, but its {_FIELD_NAMES[field]} has no effect: {why}", file=sys.stderr)
+    for warning in response.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     if team.version == 1:
         print("From now on this record replaces the team's config entry, if it has one.", file=sys.stderr)
 
@@ -88,7 +102,7 @@ def delete(admin: Admin, name: Name) -> None:
     admin.report(admin.call("DeleteTeam", pb.DeleteTeamRequest(name=name)), f"Deleted the record of {name}.")
 
 
-def _modify(admin: Admin, name: str, changes: dict[str, Any]) -> pb.Team:
+def _modify(admin: Admin, name: str, changes: dict[str, Any]) -> pb.PutTeamResponse:
     """Read, change and write by version, so that a concurrent change to another field survives."""
     for _ in range(_ATTEMPTS):
         try:
@@ -98,9 +112,9 @@ def _modify(admin: Admin, name: str, changes: dict[str, Any]) -> pb.Team:
             current = pb.Team(name=name)
         team = pb.Team(**{field.name: value for field, value in current.ListFields()} | changes)
         with suppress(Stale):
-            saved: pb.Team = admin.call(
+            saved: pb.PutTeamResponse = admin.call(
                 "PutTeam", pb.PutTeamRequest(team=team, expected_version=current.version)
-            ).team
+            )
             return saved
     raise Stale("others keep changing this record; try again")
 
@@ -112,17 +126,24 @@ def _milli_usd(text: str) -> str:
     return str(milli)
 
 
-def _print(teams: Iterable[pb.Team]) -> None:
-    def limit(text: str, value: int, on_exceeded: int = 0) -> str:
+def _print(teams: Iterable[pb.Team], overruled: Collection[str] = ()) -> None:
+    def limit(field: str, text: str, value: int, on_exceeded: int = 0) -> str:
+        if value and field in overruled:
+            return f"{text} (no effect)"
         return "-" if not value else f"{text} (warns)" if on_exceeded == ON_EXCEEDED_WARN else text
 
     rows = [
         (
             team.name,
-            limit(f"{team.rpm:,}", team.rpm),
-            limit(f"{team.tpm:,}", team.tpm),
-            limit(f"{team.tokens_per_day:,}", team.tokens_per_day, team.quota_on_exceeded),
-            limit(dollars(team.budget_milli_usd * MICRO_PER_MILLI), team.budget_milli_usd, team.budget_on_exceeded),
+            limit("rpm", f"{team.rpm:,}", team.rpm),
+            limit("tpm", f"{team.tpm:,}", team.tpm),
+            limit("tokens_per_day", f"{team.tokens_per_day:,}", team.tokens_per_day, team.quota_on_exceeded),
+            limit(
+                "budget_milli_usd",
+                dollars(team.budget_milli_usd * MICRO_PER_MILLI),
+                team.budget_milli_usd,
+                team.budget_on_exceeded,
+            ),
             "yes" if team.suspended else "no",
             team.version,
         )

@@ -2,10 +2,11 @@
 
 from pdp.server.admin.caps import CapCalls
 from pdp.server.admin.ledger import LedgerCalls
+from pdp.server.admin.overrides import OverrideCalls
 from pdp.server.admin.projects import ProjectCalls
 from pdp.server.admin.serving import ServingCalls
 from pdp.server.admin.teams import TeamCalls
 
 
-class AdminService(CapCalls, TeamCalls, ServingCalls, ProjectCalls, LedgerCalls):
+class AdminService(CapCalls, TeamCalls, OverrideCalls, ServingCalls, ProjectCalls, LedgerCalls):
     pass

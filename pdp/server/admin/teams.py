@@ -1,10 +1,13 @@
 """Team records."""
 
+from pdp.core.advice import overruled_fields
+from pdp.core.counters import Scope
 from pdp.core.errors import Invalid, NotFound
 from pdp.core.limits import Team
 from pdp.core.names import check_name
 from pdp.core.roles import Actor
-from pdp.server.admin.base import Calls, page_of
+from pdp.server.admin.base import Calls, for_viewers, page_of
+from pdp.server.admin.typos import likely_typos
 from pdp.store import teams
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN, OnExceeded
@@ -17,10 +20,14 @@ class TeamCalls(Calls):
         with self._resolver.writing() as stored:
             saved = self._database.write(lambda connection: teams.put(connection, actor.subject, team, expected))
             self._resolver.put_in_force(teams={**stored.teams, saved.name: saved})
-        return pb.PutTeamResponse(team=_message(saved))
+            snapshot = self._state.holder.snapshot
+        typos = likely_typos(snapshot, self._database, Scope(saved.name))
+        return pb.PutTeamResponse(team=_message(saved), overruled=overruled_fields(snapshot, saved), warnings=typos)
 
+    @for_viewers
     def GetTeam(self, request: pb.GetTeamRequest, actor: Actor) -> pb.GetTeamResponse:
         name = check_name(request.name, "name")
+        actor.must_see(name)
         try:
             team = self._database.read(lambda connection: teams.get(connection, name))
         except NotFound:
@@ -37,8 +44,10 @@ class TeamCalls(Calls):
             self._resolver.put_in_force(teams={key: team for key, team in stored.teams.items() if key != name})
         return pb.DeleteTeamResponse()
 
+    @for_viewers
     def ListTeams(self, request: pb.ListTeamsRequest, actor: Actor) -> pb.ListTeamsResponse:
-        found, token = self._database.read(lambda connection: teams.listing(connection, page_of(request.page)))
+        page = page_of(request.page)
+        found, token = self._database.read(lambda connection: teams.listing(connection, page, actor.teams))
         return pb.ListTeamsResponse(teams=map(_message, found), next_page_token=token)
 
 

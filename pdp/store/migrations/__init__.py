@@ -43,5 +43,6 @@ _NAMES = (
     "projects",
     "metering",
     "counters",
+    "overrides",
 )
 MIGRATIONS = tuple(_load(version, name) for version, name in enumerate(_NAMES, start=1))

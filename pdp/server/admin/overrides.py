@@ -1,0 +1,116 @@
+"""Overrides."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from pdp.core import advice
+from pdp.core.counters import Scope, Unit, Window
+from pdp.core.errors import Invalid
+from pdp.core.models import check_entry
+from pdp.core.names import check_comment, check_name
+from pdp.core.overrides import Override, newest_by_target
+from pdp.core.roles import Actor
+from pdp.core.snapshot import why_idle
+from pdp.core.until import read_until
+from pdp.engine import wire
+from pdp.server.admin.base import Calls, for_viewers, page_of
+from pdp.server.admin.typos import likely_typos
+from pdp.store import overrides
+from pdp.store.tables import database_now
+from pdp.v1 import admin_pb2 as pb
+from pdp.v1 import meter_pb2
+
+_UNITS = {meter_pb2.Unit.Value(f"UNIT_{unit.name}"): unit for unit in Unit}
+_WINDOWS = {meter_pb2.Window.Value(f"WINDOW_{window.name}"): window for window in Window}
+_NUMBERS: dict[object, Any] = {member: number for named in (_UNITS, _WINDOWS) for number, member in named.items()}
+_BESIDE_0_1_0 = (
+    "this database was migrated from 0.1.0 in the last 30 days: "
+    "a sidecar that still runs 0.1.0 cannot see overrides, and keeps to the old limits"
+)
+
+
+class OverrideCalls(Calls):
+    def AddOverride(self, request: pb.AddOverrideRequest, actor: Actor) -> pb.AddOverrideResponse:
+        draft, before = _override_of(request), self._state.holder.snapshot
+        if why := why_idle(before, draft):
+            raise Invalid(f"the override would have no effect: {why}")
+
+        def add(connection: Connection) -> tuple[Override, bool]:
+            until = read_until(request.until, database_now(connection), before.deployment.timezone)
+            added = overrides.add(connection, actor.subject, replace(draft, until=until))
+            return added, overrides.may_serve_0_1_0(connection)
+
+        with self._resolver.writing() as stored:
+            added, beside_old = self._database.write(add)
+            self._resolver.put_in_force(overrides=(*stored.overrides, added))
+        counter = added.counter(before.aliases)
+        return pb.AddOverrideResponse(
+            override=next(self._messages([added])),
+            replaces=advice.replaced_by(before, added),
+            warnings=[
+                *likely_typos(before, self._database, counter.scope if counter else added.scope),
+                *advice.in_the_way_of(before, added),
+                *([_BESIDE_0_1_0] if beside_old else []),
+            ],
+            propagation_bound_seconds=self._resolver.ttl,
+        )
+
+    def RemoveOverride(self, request: pb.RemoveOverrideRequest, actor: Actor) -> pb.RemoveOverrideResponse:
+        with self._resolver.writing() as stored:
+            self._database.write(lambda connection: overrides.remove(connection, actor.subject, request.id))
+            self._resolver.put_in_force(overrides=tuple(each for each in stored.overrides if each.id != request.id))
+        aliases = self._state.holder.snapshot.aliases
+        newest = newest_by_target(self._state.holder.overrides, aliases)
+        targets = [each.target(aliases) for each in stored.overrides if each.id == request.id]
+        remaining = self._messages(newest[target] for target in targets if target in newest)
+        return pb.RemoveOverrideResponse(in_force=next(remaining, None))
+
+    @for_viewers
+    def ListOverrides(self, request: pb.ListOverridesRequest, actor: Actor) -> pb.ListOverridesResponse:
+        page = page_of(request.page)
+        found, token = self._database.read(lambda connection: overrides.listing(connection, page, actor.teams))
+        return pb.ListOverridesResponse(overrides=self._messages(found), next_page_token=token)
+
+    def _messages(self, listed: Iterable[Override]) -> Iterator[pb.Override]:
+        listed, holder = list(listed), self._state.holder
+        aliases = holder.snapshot.aliases
+        newest = newest_by_target([*holder.overrides, *listed], aliases)
+        for override in listed:
+            winner, (team, user, group, models) = newest[override.target(aliases)], override.scope
+            yield pb.Override(
+                id=override.id,
+                scope=meter_pb2.Scope(team=team, user=user, group=group, models=models),
+                unit=_NUMBERS.get(override.unit, 0),
+                window=_NUMBERS.get(override.window, 0),
+                value=override.value,
+                suspended=override.unit is None,
+                until=wire.timestamp(override.until),
+                comment=override.comment,
+                created_by=override.created_by,
+                created_at=wire.timestamp(override.created_at),
+                description=str(override),
+                replaced_by=0 if winner.id == override.id else winner.id,
+            )
+
+
+def _override_of(request: pb.AddOverrideRequest) -> Override:
+    """Its end is left for the database's clock."""
+    # An empty scope is the whole company, which nobody should mean by forgetting a field.
+    if not request.HasField("scope"):
+        raise Invalid("scope is required; an empty one is everyone")
+    if request.suspended == bool(request.unit or request.window or request.value):
+        raise Invalid("an override needs either suspended, or a unit, a window and a value")
+    if not request.suspended and not (request.unit in _UNITS and request.window in _WINDOWS):
+        raise Invalid("a limit needs a unit and a window")
+    given = request.scope
+    scope = Scope(
+        check_name(given.team, "team") if given.HasField("team") else None,
+        check_name(given.user, "user") if given.HasField("user") else None,
+        given.group and check_name(given.group, "group"),
+        tuple(check_entry(entry, "models") for entry in given.models),
+    )
+    unit, window = _UNITS.get(request.unit), _WINDOWS.get(request.window)
+    return Override(scope, 0, unit, window, request.value, comment=check_comment(request.comment))

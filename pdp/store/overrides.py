@@ -1,0 +1,110 @@
+"""Overrides. Whether one has ended is judged by the database's clock."""
+
+import json
+from collections.abc import Iterable, Set
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, func, insert, select, update
+
+from pdp.core.counters import Scope, Unit, Window
+from pdp.core.errors import Exhausted, NotFound
+from pdp.core.overrides import MAX_OVERRIDES, Override
+from pdp.core.roles import Subject
+from pdp.store import audit
+from pdp.store.history import schema_migrations
+from pdp.store.pages import Page, fetch
+from pdp.store.tables import corrupt_rows_as_outage, database_now, overrides, to_json
+
+_LAST_VERSION_OF_0_1_0 = 4
+_UPGRADE_SECONDS = 30 * 86_400
+
+
+def read_all(connection: Connection) -> tuple[Override, ...]:
+    """Those that have not ended, oldest first."""
+    return _records(connection.execute(_unended(connection).order_by(overrides.c.id)))
+
+
+def listing(connection: Connection, page: Page, teams: Set[str]) -> tuple[tuple[Override, ...], str]:
+    """Newest first. With no teams, everyone's."""
+    query = _unended(connection).where(overrides.c.team.in_(teams)) if teams else _unended(connection)
+    rows, token = fetch(connection, query, [overrides.c.id], page, newest_first=True)
+    return _records(rows), token
+
+
+def add(connection: Connection, actor: Subject, override: Override) -> Override:
+    if connection.scalars(select(func.count()).select_from(_unended(connection).subquery())).one() >= MAX_OVERRIDES:
+        raise Exhausted(f"the limit of {MAX_OVERRIDES:,} overrides is reached; remove some, or write policies")
+    override = replace(override, created_by=str(actor), created_at=database_now(connection))
+    statement = insert(overrides).values(
+        team=override.scope.team,
+        user_name=override.scope.user,
+        group_name=override.scope.group,
+        models=to_json(override.scope.models),
+        unit=override.unit,
+        window_name=override.window,
+        value=override.value,
+        ends_at=override.until,
+        comment=override.comment,
+        created_by=override.created_by,
+        created_at=override.created_at,
+    )
+    override = replace(override, id=connection.scalars(statement.returning(overrides.c.id)).one())
+    audit.record(connection, actor, "override.add", _target(override.scope), None, _audited(override))
+    return override
+
+
+def remove(connection: Connection, actor: Subject, override_id: int) -> None:
+    """The row is not validated, so that a corrupt one can be removed."""
+    now = database_now(connection)
+    ending = update(overrides).where(overrides.c.id == override_id, overrides.c.ends_at > now).values(ends_at=now)
+    row = connection.execute(
+        ending.returning(overrides.c.team, overrides.c.user_name, overrides.c.group_name)
+    ).first()
+    if row is None:
+        raise NotFound(f"there is no override {override_id}, or it has ended")
+    audit.record(connection, actor, "override.remove", _target(Scope(*row)), {"id": override_id}, None)
+
+
+def may_serve_0_1_0(connection: Connection) -> bool:
+    """Whether the schema was lately moved up from 0.1.0's. One run gives all its migrations the same time."""
+    times = select(schema_migrations.c.applied_at).where(schema_migrations.c.version >= _LAST_VERSION_OF_0_1_0)
+    last_old, first_new = connection.scalars(times.order_by(schema_migrations.c.version).limit(2)).all()
+    return bool(last_old != first_new and database_now(connection) - first_new < _UPGRADE_SECONDS)
+
+
+def _unended(connection: Connection) -> Select[*tuple[Any, ...]]:
+    return select(overrides).where(overrides.c.ends_at > database_now(connection))
+
+
+def _records(rows: Iterable[Row[*tuple[Any, ...]]]) -> tuple[Override, ...]:
+    with corrupt_rows_as_outage(overrides):
+        return tuple(
+            Override(
+                Scope(row.team, row.user_name, row.group_name, tuple(json.loads(row.models))),
+                row.ends_at,
+                None if row.unit is None else Unit(row.unit),
+                None if row.window_name is None else Window(row.window_name),
+                row.value,
+                row.id,
+                row.comment,
+                row.created_by,
+                row.created_at,
+            )
+            for row in rows
+        )
+
+
+def _target(scope: Scope) -> str:
+    names = ("team", scope.team), ("user", scope.user), ("group", scope.group)
+    return next((f"{kind}:{name}" for kind, name in names if name), "everyone")
+
+
+def _audited(override: Override) -> dict[str, object]:
+    return {
+        "id": override.id,
+        "sets": str(override),
+        "until": datetime.fromtimestamp(override.until, UTC).isoformat(timespec="seconds"),
+        "comment": override.comment or None,
+    }

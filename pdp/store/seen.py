@@ -1,0 +1,20 @@
+"""Whether a name has been used lately. One that has not, and that no file knows, is likely a typo."""
+
+from datetime import UTC, timedelta
+from typing import Literal
+
+from sqlalchemy import Connection, exists, select
+
+from pdp.core.periods import day_of
+from pdp.store.tables import database_now, usage_records, usage_totals
+
+_LATELY = timedelta(days=62)
+
+
+def has_usage(connection: Connection, kind: Literal["team", "user", "model"], name: str) -> bool:
+    since = (day_of(database_now(connection), UTC) - _LATELY).isoformat()
+    column = usage_records.c["user_name" if kind == "user" else kind]
+    found = exists().where(column == name, usage_records.c.day >= since)
+    # 0.1.0 keeps only a team's totals.
+    in_totals = exists().where(usage_totals.c.team == name, usage_totals.c.period >= since[:7])
+    return bool(connection.scalar(select(found | in_totals if kind == "team" else found)))
