@@ -166,7 +166,9 @@ class App:
         listener = Listener(self._metrics)
         service = AdminService(self.state, Tokens(self._config.admin_tokens, environ, self._config.state_dir))
         lane = listener.lane("admin calls", threads=4, backlog=124)
-        listener.router.add("pdp.v1.AdminService", service, lane, service.guard)
+        # An export lasts as long as its reader likes.
+        lanes = dict.fromkeys(dir(service), lane) | {"ExportUsage": listener.lane("exports", threads=8)}
+        listener.router.add("pdp.v1.AdminService", service, lanes, service.guard)
         return listener
 
 

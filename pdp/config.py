@@ -144,11 +144,17 @@ class TokenSlot(Strict):
     )
     file: Text = Field("", description="The file that holds the token.")
     super_admin: bool = Field(False, description="May do everything, not only what its project roles allow.")
+    viewer: bool = Field(False, description="May read usage, limits and the fleet, and change nothing.")
+    teams: list[Name] = Field([], min_length=1, description="The only teams that a viewer sees. Default: all.")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if bool(self.env) == bool(self.file):
             raise Invalid("needs exactly one of env and file")
+        if self.viewer and self.super_admin:
+            raise Invalid("cannot be both a viewer and a superAdmin")
+        if self.teams and not self.viewer:
+            raise Invalid("has teams, which needs viewer: true")
         return self
 
 

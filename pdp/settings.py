@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ValidationError
 
-from pdp.config import OFF, Config, Envoy, Tls, read_config
+from pdp.config import OFF, Config, Envoy, Tls, TokenSlot, read_config
 from pdp.core.caps import Cap, CapMode, Caps
 from pdp.core.errors import Invalid
 from pdp.core.names import quoted, suggestion
@@ -97,6 +97,10 @@ def read_token(file: Path) -> str:
         return check_token(file.read_text(encoding="utf-8-sig", errors="replace"), str(file))
     except OSError as error:
         raise Invalid(f"the token file {file} cannot be read: {error.strerror}") from None
+
+
+def token_in(slot: TokenSlot, environ: Mapping[str, str]) -> str:
+    return read_token(Path(slot.file)) if slot.file else check_token(environ.get(slot.env, ""), slot.env)
 
 
 def check_token(text: str, source: str) -> str:

@@ -1,7 +1,7 @@
 """Printing for people and for scripts. Users' text is never read as markup."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -37,13 +37,17 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=as_dict))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "None.") -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "None.", numbers: Collection[str] = ()
+) -> None:
+    """The columns whose headings are among `numbers` are aligned to the right."""
     # Imported here: `pdp serve` prints no table, and would hold rich in memory for nothing.
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    columns = (Column(name, overflow="fold", justify="right" if name in numbers else "left") for name in headings)
+    table = Table(*columns, box=None, pad_edge=False)
     table.show_header = any(headings)
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(str(cell)) for cell in row))

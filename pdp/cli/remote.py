@@ -19,7 +19,8 @@ from pdp.cli.output import AsJson, ConfigFile, group, print_json
 from pdp.client.channel import Tls, open_channel
 from pdp.config import OFF, Config
 from pdp.core import errors
-from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings, read_token
+from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings, read_token, token_in
+from pdp.v1.admin_pb2 import GetUsageCapsRequest
 from pdp.v1.admin_pb2_grpc import AdminServiceStub
 from pdp.v1.decision_pb2_grpc import DecisionServiceStub
 
@@ -60,20 +61,31 @@ class Remote:
     def address(self) -> str:
         return self.server or self.settings.listen[0]
 
-    def call(self, method: str, request: Message) -> Any:
+    def call(self, method: str, request: Message, seconds: float = _TIMEOUT_SECONDS) -> Any:
         try:
-            return getattr(self._stub, method)(request, timeout=_TIMEOUT_SECONDS, metadata=self._metadata)
+            return getattr(self._stub, method)(request, timeout=seconds, metadata=self._metadata)
         except grpc.RpcError as failure:
-            message = failure.details() or failure.code().name
-            if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
-                message = (
-                    f"{self.address} does not serve {method}; decisions and the admin API have separate listeners"
-                )
-            elif failure.code() is grpc.StatusCode.UNAVAILABLE and not message.startswith("the database"):
-                message = f"cannot reach a sidecar at {self.address}: {message}"
-            elif failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                message = f"{self.address} did not answer {method} within {_TIMEOUT_SECONDS} s"
-            raise _ERRORS.get(failure.code(), errors.PdpError)(message) from None
+            raise self._error_of(failure, method, seconds) from None
+
+    def stream(self, method: str, request: Message) -> Iterator[Any]:
+        """It has no deadline, since the reader sets the pace."""
+        try:
+            yield from getattr(self._stub, method)(request, metadata=self._metadata)
+        except grpc.RpcError as failure:
+            raise self._error_of(failure, method) from None
+
+    def _error_of(self, failure: grpc.RpcError, method: str, seconds: float = 0) -> errors.PdpError:
+        message = failure.details() or failure.code().name
+        if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
+            message = (
+                f"{self.address} does not serve {method}; decisions and the admin API have separate listeners, "
+                "and an older sidecar has fewer calls"
+            )
+        elif failure.code() is grpc.StatusCode.UNAVAILABLE and not message.startswith("the database"):
+            message = f"cannot reach a sidecar at {self.address}: {message}"
+        elif failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            message = f"{self.address} did not answer {method} within {seconds} s"
+        return _ERRORS.get(failure.code(), errors.PdpError)(message)
 
     def _channel_to(self, address: str) -> grpc.Channel:
         if bool(self.tls_cert) != bool(self.tls_key):
@@ -134,24 +146,41 @@ class Admin(Remote):
         return self.call(method, request)
 
     @cached_property
-    def _stub(self) -> object:
+    def _stub(self) -> Any:
         return AdminServiceStub(self._channel_to(self.address))
 
     @cached_property
     def _metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self._token()}"),)
+        *earlier, last = [(("authorization", f"Bearer {token}"),) for token in self._tokens()]
+        return next(filter(self._is_known, earlier), last)
 
-    def _token(self) -> str:
+    def _is_known(self, metadata: tuple[tuple[str, str], ...]) -> bool:
+        try:
+            # Any call would do, and every version has this one.
+            self._stub.GetUsageCaps(GetUsageCapsRequest(), timeout=_TIMEOUT_SECONDS, metadata=metadata)
+        except grpc.RpcError as failure:
+            return failure.code() is not grpc.StatusCode.UNAUTHENTICATED
+        return True
+
+    def _tokens(self) -> list[str]:
+        """With no stateDir, the server's folder is where it was started: here, or beside its config file."""
         if self.token_file:
-            return read_token(Path(self.token_file))
+            return [read_token(Path(self.token_file))]
         if os.environ.get(TOKEN_VARIABLE):
-            return check_token(os.environ[TOKEN_VARIABLE], TOKEN_VARIABLE)
-        generated = Path(self.state_dir or self.settings.state_dir, TOKEN_FILE)
-        if not generated.exists():
-            raise errors.Invalid(
-                f"no admin token: set {TOKEN_VARIABLE} or give --token-file; {generated} does not exist"
-            )
-        return read_token(generated)
+            return [check_token(os.environ[TOKEN_VARIABLE], TOKEN_VARIABLE)]
+        files = [Path(self.state_dir or self.settings.state_dir, TOKEN_FILE)]
+        if self.config and not self.state_dir and "state_dir" not in self.settings.model_fields_set:
+            files.append(Path(self.config).parent / files[0])
+        if found := dict.fromkeys(read_token(file) for file in files if file.exists()) or self._only_named_token():
+            return list(found)
+        places = " or ".join(dict.fromkeys(map(str, files)))
+        raise errors.Invalid(f"no admin token: set {TOKEN_VARIABLE} or give --token-file; {places} does not exist")
+
+    def _only_named_token(self) -> list[str]:
+        """From adminTokens. Among several, a guess could put the wrong name in the audit."""
+        slots = self.settings.admin_tokens
+        at_hand = [slot for slot in slots if os.environ.get(slot.env) or os.access(slot.file, os.R_OK)]
+        return [token_in(slot, os.environ) for slot in at_hand] if len(at_hand) == 1 else []
 
 
 def with_remote(command: Callable[..., None]) -> Callable[..., None]:

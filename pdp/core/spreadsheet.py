@@ -15,6 +15,11 @@ def name_cell(name: str) -> str:
     return f"'{name}" if _NEEDS_MARK.match(name) else name
 
 
+def as_field(cell: str) -> str:
+    """Unlike the csv module, it quotes for semicolons too: a spreadsheet may split there and find a formula."""
+    return '"' + cell.replace('"', '""') + '"' if re.search('[",;]', cell) else cell
+
+
 def name_in(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NEEDS_MARK.match(cell, 1) else cell
 

@@ -13,7 +13,7 @@ from tempfile import NamedTemporaryFile
 from pdp.config import TokenSlot
 from pdp.core.errors import Invalid, Unauthenticated
 from pdp.core.roles import Actor, Subject, SubjectType
-from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, read_token
+from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, read_token, token_in
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,10 @@ class Tokens:
         if environ.get(TOKEN_VARIABLE):
             self._add(TOKEN_VARIABLE, check_token(environ[TOKEN_VARIABLE], TOKEN_VARIABLE), _BOOTSTRAP)
         for slot in slots:
-            token = read_token(Path(slot.file)) if slot.file else check_token(environ.get(slot.env, ""), slot.env)
-            self._add(slot.env or Path(slot.file).name, token, Actor(Subject.parse(slot.subject), slot.super_admin))
-        if not self._actors:
+            actor = Actor(Subject.parse(slot.subject), slot.super_admin, slot.viewer, frozenset(slot.teams))
+            self._add(slot.env or Path(slot.file).name, token_in(slot, environ), actor)
+        # Adding a first viewer must not take away the only token that can change anything.
+        if all(actor.viewer for actor in self._actors.values()):
             self._add(TOKEN_FILE, _generated(Path(state_dir, TOKEN_FILE)), _BOOTSTRAP)
 
     def authenticate(self, metadata: Iterable[tuple[str, str | bytes]]) -> Actor:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, insert, or_, select
 
 from pdp.core.roles import Subject
 from pdp.store.pages import Page, fetch
@@ -19,6 +19,19 @@ class Entry(NamedTuple):
     after: str
 
 
+class Filter(NamedTuple):
+    """Each field applies if it is set."""
+
+    actor: Subject | None = None
+    target: str = ""
+    since: float | None = None
+    search: str = ""
+    teams: frozenset[str] = frozenset()
+
+
+_ALL = Filter()
+
+
 def record(connection: Connection, actor: Subject, action: str, target: str, before: object, after: object) -> None:
     values = {"actor": str(actor), "action": action, "target": target}
     connection.execute(
@@ -27,15 +40,21 @@ def record(connection: Connection, actor: Subject, action: str, target: str, bef
 
 
 def entries(
-    connection: Connection, page: Page, actor: Subject | None = None, target: str = "", since: float | None = None
+    connection: Connection, page: Page, wanted: Filter = _ALL, oldest_first: bool = False
 ) -> tuple[list[Entry], str]:
     query = select(audit)
-    if actor:
-        query = query.where(audit.c.actor == str(actor))
-    if target:
-        query = query.where(audit.c.target == target)
-    if since is not None:
-        query = query.where(audit.c.at >= since)
-    rows, token = fetch(connection, query, [audit.c.id], page, newest_first=True)
+    if wanted.actor:
+        query = query.where(audit.c.actor == str(wanted.actor))
+    if wanted.target:
+        query = query.where(audit.c.target == wanted.target)
+    if wanted.since is not None:
+        query = query.where(audit.c.at >= wanted.since)
+    if wanted.teams:
+        query = query.where(audit.c.target.in_([f"team:{team}" for team in wanted.teams]))
+    if wanted.search:
+        columns = audit.c.actor, audit.c.action, audit.c.target, audit.c.before, audit.c.after
+        texts = {wanted.search, to_json(wanted.search)[1:-1]}
+        query = query.where(or_(*(each.icontains(text, autoescape=True) for each in columns for text in texts)))
+    rows, token = fetch(connection, query, [audit.c.id], page, newest_first=not oldest_first)
     with corrupt_rows_as_outage(audit):
         return [Entry(*row)._replace(actor=Subject.parse(row.actor)) for row in rows], token

@@ -1582,7 +1582,12 @@ class ListAuditRequest(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    OLDEST_FIRST_FIELD_NUMBER: _builtins.int
     target: _builtins.str
+    search: _builtins.str
+    """Text that the actor, action, target or change holds, in any case."""
+    oldest_first: _builtins.bool
     @_builtins.property
     def page(self) -> Global___Page: ...
     @_builtins.property
@@ -1598,10 +1603,12 @@ class ListAuditRequest(_message.Message):
         actor: _common_pb2.Subject | None = ...,
         target: _builtins.str = ...,
         since: _timestamp_pb2.Timestamp | None = ...,
+        search: _builtins.str = ...,
+        oldest_first: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "page", b"page", "since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "page", b"page", "since", b"since", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "oldest_first", b"oldest_first", "page", b"page", "search", b"search", "since", b"since", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1616,7 +1623,7 @@ class ListAuditResponse(_message.Message):
     next_page_token: _builtins.str
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditEntry]:
-        """Newest first."""
+        """Newest first, unless asked otherwise. A token for some teams gets only the changes to those."""
 
     def __init__(
         self,

@@ -4,6 +4,8 @@ import grpc
 import warnings
 
 from pdp.v1 import admin_pb2 as pdp_dot_v1_dot_admin__pb2
+from pdp.v1 import fleet_pb2 as pdp_dot_v1_dot_fleet__pb2
+from pdp.v1 import reports_pb2 as pdp_dot_v1_dot_reports__pb2
 
 GRPC_GENERATED_VERSION = '1.84.5'
 GRPC_VERSION = grpc.__version__
@@ -36,6 +38,11 @@ class AdminServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetIdentity = channel.unary_unary(
+                '/pdp.v1.AdminService/GetIdentity',
+                request_serializer=pdp_dot_v1_dot_fleet__pb2.GetIdentityRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_fleet__pb2.GetIdentityResponse.FromString,
+                _registered_method=True)
         self.GetUsageCaps = channel.unary_unary(
                 '/pdp.v1.AdminService/GetUsageCaps',
                 request_serializer=pdp_dot_v1_dot_admin__pb2.GetUsageCapsRequest.SerializeToString,
@@ -136,6 +143,16 @@ class AdminServiceStub:
                 request_serializer=pdp_dot_v1_dot_admin__pb2.ListRoleBindingsRequest.SerializeToString,
                 response_deserializer=pdp_dot_v1_dot_admin__pb2.ListRoleBindingsResponse.FromString,
                 _registered_method=True)
+        self.ReportUsage = channel.unary_unary(
+                '/pdp.v1.AdminService/ReportUsage',
+                request_serializer=pdp_dot_v1_dot_reports__pb2.ReportUsageRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_reports__pb2.ReportUsageResponse.FromString,
+                _registered_method=True)
+        self.ExportUsage = channel.unary_stream(
+                '/pdp.v1.AdminService/ExportUsage',
+                request_serializer=pdp_dot_v1_dot_reports__pb2.ExportUsageRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_reports__pb2.ExportUsageResponse.FromString,
+                _registered_method=True)
         self.ListUsage = channel.unary_unary(
                 '/pdp.v1.AdminService/ListUsage',
                 request_serializer=pdp_dot_v1_dot_admin__pb2.ListUsageRequest.SerializeToString,
@@ -157,6 +174,12 @@ class AdminServiceServicer:
     """Changes what the database holds. Every call needs `authorization: Bearer TOKEN`,
     and every change commits together with its audit entry.
     """
+
+    def GetIdentity(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def GetUsageCaps(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -286,6 +309,20 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportUsage(self, request, context):
+        """Who spent what: one screen of rows, and the total of all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportUsage(self, request, context):
+        """The same, with every row.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListUsage(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -308,6 +345,11 @@ class AdminServiceServicer:
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetIdentity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetIdentity,
+                    request_deserializer=pdp_dot_v1_dot_fleet__pb2.GetIdentityRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_fleet__pb2.GetIdentityResponse.SerializeToString,
+            ),
             'GetUsageCaps': grpc.unary_unary_rpc_method_handler(
                     servicer.GetUsageCaps,
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.GetUsageCapsRequest.FromString,
@@ -408,6 +450,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.ListRoleBindingsRequest.FromString,
                     response_serializer=pdp_dot_v1_dot_admin__pb2.ListRoleBindingsResponse.SerializeToString,
             ),
+            'ReportUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportUsage,
+                    request_deserializer=pdp_dot_v1_dot_reports__pb2.ReportUsageRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_reports__pb2.ReportUsageResponse.SerializeToString,
+            ),
+            'ExportUsage': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportUsage,
+                    request_deserializer=pdp_dot_v1_dot_reports__pb2.ExportUsageRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_reports__pb2.ExportUsageResponse.SerializeToString,
+            ),
             'ListUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.ListUsage,
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.ListUsageRequest.FromString,
@@ -435,6 +487,33 @@ class AdminService:
     """Changes what the database holds. Every call needs `authorization: Bearer TOKEN`,
     and every change commits together with its audit entry.
     """
+
+    @staticmethod
+    def GetIdentity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/GetIdentity',
+            pdp_dot_v1_dot_fleet__pb2.GetIdentityRequest.SerializeToString,
+            pdp_dot_v1_dot_fleet__pb2.GetIdentityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def GetUsageCaps(request,
@@ -966,6 +1045,60 @@ class AdminService:
             '/pdp.v1.AdminService/ListRoleBindings',
             pdp_dot_v1_dot_admin__pb2.ListRoleBindingsRequest.SerializeToString,
             pdp_dot_v1_dot_admin__pb2.ListRoleBindingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/ReportUsage',
+            pdp_dot_v1_dot_reports__pb2.ReportUsageRequest.SerializeToString,
+            pdp_dot_v1_dot_reports__pb2.ReportUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/pdp.v1.AdminService/ExportUsage',
+            pdp_dot_v1_dot_reports__pb2.ExportUsageRequest.SerializeToString,
+            pdp_dot_v1_dot_reports__pb2.ExportUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

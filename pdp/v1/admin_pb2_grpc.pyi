@@ -6,6 +6,8 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from pdp.v1 import admin_pb2 as _admin_pb2
+from pdp.v1 import fleet_pb2 as _fleet_pb2
+from pdp.v1 import reports_pb2 as _reports_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -35,6 +37,7 @@ class AdminServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
+    GetIdentity: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetIdentityRequest, _fleet_pb2.GetIdentityResponse]
     GetUsageCaps: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetUsageCapsRequest, _admin_pb2.GetUsageCapsResponse]
     UpdateUsageCaps: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateUsageCapsRequest, _admin_pb2.UpdateUsageCapsResponse]
     """Merges: a number sets, a name in `clear` falls back to the environment, the rest is untouched."""
@@ -63,6 +66,10 @@ class AdminServiceStub:
     AppendRoleBinding: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AppendRoleBindingRequest, _admin_pb2.AppendRoleBindingResponse]
     """Grants or revokes by appending the subject's next version."""
     ListRoleBindings: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListRoleBindingsRequest, _admin_pb2.ListRoleBindingsResponse]
+    ReportUsage: _grpc.UnaryUnaryMultiCallable[_reports_pb2.ReportUsageRequest, _reports_pb2.ReportUsageResponse]
+    """Who spent what: one screen of rows, and the total of all."""
+    ExportUsage: _grpc.UnaryStreamMultiCallable[_reports_pb2.ExportUsageRequest, _reports_pb2.ExportUsageResponse]
+    """The same, with every row."""
     ListUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]
     AdjustUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]
     """Corrects this month's ledger, such as for spend from before the sidecar was adopted."""
@@ -75,6 +82,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    GetIdentity: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetIdentityRequest, _fleet_pb2.GetIdentityResponse]  # type: ignore[assignment]
     GetUsageCaps: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetUsageCapsRequest, _admin_pb2.GetUsageCapsResponse]  # type: ignore[assignment]
     UpdateUsageCaps: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateUsageCapsRequest, _admin_pb2.UpdateUsageCapsResponse]  # type: ignore[assignment]
     """Merges: a number sets, a name in `clear` falls back to the environment, the rest is untouched."""
@@ -103,6 +111,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     AppendRoleBinding: _aio.UnaryUnaryMultiCallable[_admin_pb2.AppendRoleBindingRequest, _admin_pb2.AppendRoleBindingResponse]  # type: ignore[assignment]
     """Grants or revokes by appending the subject's next version."""
     ListRoleBindings: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListRoleBindingsRequest, _admin_pb2.ListRoleBindingsResponse]  # type: ignore[assignment]
+    ReportUsage: _aio.UnaryUnaryMultiCallable[_reports_pb2.ReportUsageRequest, _reports_pb2.ReportUsageResponse]  # type: ignore[assignment]
+    """Who spent what: one screen of rows, and the total of all."""
+    ExportUsage: _aio.UnaryStreamMultiCallable[_reports_pb2.ExportUsageRequest, _reports_pb2.ExportUsageResponse]  # type: ignore[assignment]
+    """The same, with every row."""
     ListUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]  # type: ignore[assignment]
     AdjustUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]  # type: ignore[assignment]
     """Corrects this month's ledger, such as for spend from before the sidecar was adopted."""
@@ -112,6 +124,13 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """Changes what the database holds. Every call needs `authorization: Bearer TOKEN`,
     and every change commits together with its audit entry.
     """
+
+    @_abc_1.abstractmethod
+    def GetIdentity(
+        self,
+        request: _fleet_pb2.GetIdentityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.GetIdentityResponse, _abc.Awaitable[_fleet_pb2.GetIdentityResponse]]: ...
 
     @_abc_1.abstractmethod
     def GetUsageCaps(
@@ -260,6 +279,22 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.ListRoleBindingsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListRoleBindingsResponse, _abc.Awaitable[_admin_pb2.ListRoleBindingsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ReportUsage(
+        self,
+        request: _reports_pb2.ReportUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reports_pb2.ReportUsageResponse, _abc.Awaitable[_reports_pb2.ReportUsageResponse]]:
+        """Who spent what: one screen of rows, and the total of all."""
+
+    @_abc_1.abstractmethod
+    def ExportUsage(
+        self,
+        request: _reports_pb2.ExportUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_reports_pb2.ExportUsageResponse], _abc.AsyncIterator[_reports_pb2.ExportUsageResponse]]:
+        """The same, with every row."""
 
     @_abc_1.abstractmethod
     def ListUsage(

@@ -116,7 +116,7 @@ def sql(url, *statements):
 
 def pdp(*arguments, stdin="", env=None):
     """Like `run_pdp`, but in this process, which saves a second of imports."""
-    stdout, stderr = io.StringIO(), io.StringIO()
+    stdout, stderr = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True), io.StringIO()
     typed = io.TextIOWrapper(io.BytesIO(stdin.encode()), encoding="utf-8")
     with (
         patch.dict(os.environ, clean_environ(**env or {}), clear=True),
@@ -127,7 +127,7 @@ def pdp(*arguments, stdin="", env=None):
         try:
             main()
         except SystemExit as end:
-            return CompletedProcess(arguments, end.code, stdout.getvalue(), stderr.getvalue())
+            return CompletedProcess(arguments, end.code, stdout.buffer.getvalue().decode(), stderr.getvalue())
 
 
 def admin_cli(sidecar, token=TOKEN):

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from typer import Argument, Option
 
-from pdp.cli.admin import values
+from pdp.cli.admin import report, values
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Admin, listing_group, with_remote
 from pdp.core.counters import dollars
@@ -30,6 +30,7 @@ def list_usage(
 
 
 app = listing_group("What teams have spent.", "list", list_usage)
+app.command()(report.report)
 
 
 @app.command()

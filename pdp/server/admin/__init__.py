@@ -1,12 +1,17 @@
 """AdminService, one module for each kind of record."""
 
+from pdp.server.admin.audit import AuditCalls
 from pdp.server.admin.caps import CapCalls
+from pdp.server.admin.fleet import FleetCalls
 from pdp.server.admin.ledger import LedgerCalls
 from pdp.server.admin.overrides import OverrideCalls
 from pdp.server.admin.projects import ProjectCalls
+from pdp.server.admin.reports import ReportCalls
 from pdp.server.admin.serving import ServingCalls
 from pdp.server.admin.teams import TeamCalls
 
 
-class AdminService(CapCalls, TeamCalls, OverrideCalls, ServingCalls, ProjectCalls, LedgerCalls):
+class AdminService(
+    AuditCalls, FleetCalls, ReportCalls, CapCalls, TeamCalls, OverrideCalls, ServingCalls, ProjectCalls, LedgerCalls
+):
     pass

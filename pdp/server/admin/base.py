@@ -1,12 +1,14 @@
 """What every admin call has in common."""
 
 from collections.abc import Callable
+from datetime import date
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from grpc import ServicerContext
 
 from pdp.core.errors import Forbidden, Invalid
+from pdp.core.periods import day_of
 from pdp.core.roles import Actor
 from pdp.live.state import State
 from pdp.server.rpc import Behaviour
@@ -39,6 +41,14 @@ class Calls:
         self._database = state.database
         self._resolver = state.resolver
         self._tokens = tokens
+
+    @property
+    def _now(self) -> float:
+        return self._state.clock.time()
+
+    @property
+    def _today(self) -> date:
+        return day_of(self._now, self._state.holder.snapshot.deployment.timezone)
 
     def guard(self, call: Callable[[Any, Actor], object]) -> Behaviour:
         def guarded(request: Message, context: ServicerContext) -> object:

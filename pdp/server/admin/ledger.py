@@ -7,7 +7,7 @@ from pdp.core.names import check_comment, check_identifier, check_name, quoted
 from pdp.core.roles import Actor
 from pdp.engine import wire
 from pdp.server.admin.base import Calls, page_of
-from pdp.store import audit, usage
+from pdp.store import usage
 from pdp.v1 import admin_pb2 as pb
 
 
@@ -38,19 +38,3 @@ class LedgerCalls(Calls):
         after = self._database.write(lambda connection: usage.adjust(connection, actor.subject, adjustment, now))
         self._state.meter.ledger_corrected(adjustment.team)
         return pb.AdjustUsageResponse(usage=wire.usage_message(after))
-
-    def ListAudit(self, request: pb.ListAuditRequest, actor: Actor) -> pb.ListAuditResponse:
-        by = wire.subject_of(request.actor, "actor") if request.HasField("actor") else None
-        since = wire.seconds_of(request.since, "since") if request.HasField("since") else None
-        if not request.target.isprintable():
-            raise Invalid("target has a character that is not printable")
-        found, token = self._database.read(
-            lambda connection: audit.entries(connection, page_of(request.page), by, request.target, since)
-        )
-        return pb.ListAuditResponse(entries=map(_entry_message, found), next_page_token=token)
-
-
-def _entry_message(entry: audit.Entry) -> pb.AuditEntry:
-    fields = entry._asdict()
-    fields.update(at=wire.timestamp(entry.at), actor=wire.subject_message(entry.actor))
-    return pb.AuditEntry(**fields)

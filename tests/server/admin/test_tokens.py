@@ -31,7 +31,7 @@ def test_every_call_needs_a_known_bearer_token(start):
     for method, request in EMPTY_REQUESTS.items():
         for metadata in [[], *([("authorization", header)] for header in headers)]:
             with status("UNAUTHENTICATED"):
-                getattr(stub, method)(request, metadata=metadata)
+                list(getattr(stub, method)(request, metadata=metadata))
     assert stub.ListTeams(pb.ListTeamsRequest(), metadata=[("authorization", f"bearer {TOKEN}")]).teams == []
     health = health_pb2_grpc.HealthStub(sidecar.admin_channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health.SERVING
@@ -47,10 +47,10 @@ def test_a_token_with_no_role_may_do_nothing_and_an_owner_only_acts_within_its_p
     sidecar = start(database=database_url, **callers("user:kim", "user:own"))
     kim, owner = (sidecar.admin_as(token_of(name)) for name in ("user:kim", "user:own"))
     sidecar.admin.AppendRoleBinding(binding_request("user:own", "owner"))
-    for method in EMPTY_REQUESTS.keys() - {"ListProjects", *BY_ROLE}:
+    for method in EMPTY_REQUESTS.keys() - {"GetIdentity", "ListProjects", *BY_ROLE}:
         for admin in (kim, owner):
             with status("PERMISSION_DENIED", method, "super-admin"):
-                getattr(admin, method)(EMPTY_REQUESTS[method])
+                list(getattr(admin, method)(EMPTY_REQUESTS[method]))
     for method, request in BY_ROLE.items():
         with status("PERMISSION_DENIED", "subject_unbound"):
             getattr(kim, method)(request)
@@ -100,7 +100,7 @@ def test_a_field_from_a_newer_client_is_refused_at_any_depth(start):
     sidecar = start()
     for method, request in EMPTY_REQUESTS.items():
         with status("INVALID_ARGUMENT", "does not know"):
-            getattr(sidecar.admin, method)(request.FromString(UNKNOWN_FIELD))
+            list(getattr(sidecar.admin, method)(request.FromString(UNKNOWN_FIELD)))
     put, change = pb.PutTeamRequest(team=pb.Team(name="a")), previewed(sidecar.admin, overrides(max_batch_size=5))
     put.team.MergeFromString(UNKNOWN_FIELD)
     change.change.overrides.MergeFromString(UNKNOWN_FIELD)

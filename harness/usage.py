@@ -1,0 +1,110 @@
+"""Made-up usage, written straight into a migrated database. The same arguments always give the same rows."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import text
+
+from pdp.store.database import Database
+
+_TEAMS = "research platform mobile support search payments growth data security design sales legal".split()  # noqa: SIM905
+_PEOPLE = "ana ben chen dara eli femi gita hugo ines jun kim lena milo nia omar pia ravi sara theo uma".split()  # noqa: SIM905
+# Made-up prices: micro-USD for a million tokens of input.
+MODELS = {
+    "claude-haiku-4-5": 1_000_000,
+    "claude-sonnet-4-5": 3_000_000,
+    "claude-opus-4-5": 5_000_000,
+    "gpt-5-mini": 250_000,
+    "gemini-2.5-pro": 1_250_000,
+}
+_SUMS = (
+    "requests, input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, tokens, micro_usd,"
+    " estimated_micro_usd, estimated_tokens"
+)
+_TOTALS = ", ".join(f"sum({name})" for name in _SUMS.split(", "))
+_ONE_DAY = f"""
+    INSERT INTO usage_records (day, team, user_name, model, {_SUMS})
+    SELECT :day, team, name, model, n, n * 900, n * 42000, n * 1500, n * 700, n * 45100, cost,
+        CASE WHEN n % 23 = 0 THEN cost / n ELSE 0 END, CASE WHEN n % 23 = 0 THEN 45100 ELSE 0 END
+    FROM (
+        SELECT *, n * price * 10475 / 1000000 AS cost FROM (
+            SELECT *, 1 + weight * (10 + (seed + :number * 7919) % 23) * :busy / 1000 AS n FROM habits
+            WHERE (seed / 7 + :number * 61) % 100 < :share
+        ) AS active
+    ) AS priced ORDER BY team, name, model
+"""
+
+
+@dataclass(frozen=True)
+class Company:
+    """Each person uses two models, each on `share` percent of days. That makes people * days * share / 50 rows."""
+
+    teams: int = 12
+    people: int = 60
+    days: int = 45
+    share: int = 80
+
+    def team(self, number):
+        return _numbered(_TEAMS, number % self.teams)
+
+    def person(self, number):
+        """Person N is in team N, counting round the teams."""
+        return _numbered(_PEOPLE, number)
+
+
+def fill(url, company, today):
+    """Usage records for the days up to `today`, and the teams' ledgers. PostgreSQL needs the owner's URL."""
+    database = Database(url, patient=True)
+    try:
+        database.unverified("migrate", lambda connection: _fill(connection, company, today))
+    finally:
+        database.close()
+
+
+def _numbered(names, number):
+    lap, place = divmod(number, len(names))
+    return f"{names[place]}-{lap}" if lap else names[place]
+
+
+def _habits(company):
+    for number in range(company.people):
+        for choice in range(2):
+            seed = (2 * number + choice + 1) * 2_654_435_761 % 2**31
+            model = list(MODELS)[(number // 3 + choice * (1 + number % 3)) % len(MODELS)]
+            yield {
+                "team": company.team(number),
+                "name": company.person(number),
+                "model": model,
+                "price": MODELS[model],
+                "weight": 2 + (seed // 11 % 10) ** 2 // 2,
+                "seed": seed,
+            }
+
+
+def _fill(connection, company, today):
+    def run(statement, parameters=None):
+        connection.execute(text(statement), parameters)
+
+    run(
+        "CREATE TEMPORARY TABLE habits (team text, name text, model text, price bigint, weight bigint, seed bigint)"
+    )
+    run("INSERT INTO habits VALUES (:team, :name, :model, :price, :weight, :seed)", list(_habits(company)))
+    for ago in reversed(range(company.days)):
+        day = today - timedelta(ago)
+        busy = (100 if day.weekday() < 5 else 25) * (2 * company.days - ago) // (2 * company.days)
+        run(
+            _ONE_DAY,
+            {"day": day.isoformat(), "number": day.toordinal() % 1000, "busy": busy, "share": company.share},
+        )
+    run("DROP TABLE habits")
+    run(
+        "INSERT INTO usage_totals (team, dimension, period, spent, estimated)"
+        " SELECT team, 'budget', substr(day, 1, 7), sum(micro_usd), sum(estimated_micro_usd)"
+        " FROM usage_records GROUP BY team, substr(day, 1, 7)"
+    )
+    run(
+        "INSERT INTO usage_totals (team, dimension, period, spent)"
+        " SELECT team, 'tokensPerDay', day, sum(tokens - cache_read_tokens) FROM usage_records"
+        " WHERE day = :day GROUP BY team, day",
+        {"day": today.isoformat()},
+    )

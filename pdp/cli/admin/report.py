@@ -1,0 +1,147 @@
+"""pdp admin usage report"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, timedelta
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import Annotated
+
+from typer import Option
+
+from pdp.cli.output import print_table
+from pdp.cli.remote import Admin, with_remote
+from pdp.core import reports
+from pdp.core.counters import dollars
+from pdp.core.errors import Invalid
+from pdp.core.spreadsheet import BYTE_ORDER_MARK, UNATTRIBUTED, as_field, name_cell, usd_cell
+from pdp.v1 import reports_pb2 as pb
+from pdp.v1.fleet_pb2 import GetIdentityRequest
+
+_TABLE_ROWS = 1000
+_COUNTS = reports.AMOUNTS[:-2]
+_counts_of = attrgetter(*_COUNTS)
+
+
+@with_remote
+def report(
+    admin: Admin,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Any of team, user, model and day, with commas. [team]")
+    ] = None,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="Default: this month.")] = None,
+    first: Annotated[str | None, Option("--from", metavar="YYYY-MM-DD", help="The first day.")] = None,
+    last: Annotated[str | None, Option("--to", metavar="YYYY-MM-DD", help="The last day. Default: today.")] = None,
+    team: Annotated[str | None, Option(metavar="NAME", help="Only this team; '' is callers with none.")] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this user; '' is callers with none.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="Only this model.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+) -> None:
+    """Show who spent what."""
+    if as_csv and admin.as_json:
+        raise Invalid("give --csv or --json, not both")
+    dates = {"--month": month, "--from": first, "--to": last}
+    for flag in (flag for flag, text in dates.items() if text == ""):  # As from an unset shell variable.
+        raise Invalid(f"{flag} must not be empty")
+    columns = reports.columns_of(",".join(by or ["team"]).lower().replace(",", " ").split(), "--by")
+    today = date.fromisoformat(admin.call("GetIdentity", GetIdentityRequest()).today)
+    first_day, last_day = reports.days_asked(month or "", first or "", last or "", today, list(dates))
+    query = pb.UsageQuery(
+        by=columns, first_day=str(first_day), last_day=str(last_day), team=team, user=user, model=model
+    )
+    write = _write_csv if as_csv else _write_json if admin.as_json else _write_table
+    if not write(admin, query):
+        filters = (f" for {name} {getattr(query, name)!r}" for name in reports.COLUMNS[:3] if query.HasField(name))  # type: ignore[arg-type]
+        print(f"No usage is recorded{' and'.join(filters)} from {first_day} to {last_day}.", file=sys.stderr)
+    elif first_day.day != 1 or (last_day < today and (last_day + timedelta(1)).day != 1):
+        print(
+            "Adjustments have no day, so those of a month that is only partly covered are left out.",
+            file=sys.stderr,
+        )
+
+
+def _write_table(admin: Admin, query: pb.UsageQuery) -> int:
+    view = pb.View(sort="day" if "day" in query.by else "-micro_usd", size=_TABLE_ROWS)
+    found: pb.ReportUsageResponse = admin.call("ReportUsage", pb.ReportUsageRequest(query=query, view=view), 300)
+    if not found.row_count:
+        return 0
+
+    def amounts(row: pb.UsageRow) -> list[str]:
+        return [*map("{:,}".format, _counts_of(row)), dollars(row.micro_usd), dollars(row.estimated_micro_usd)]
+
+    in_order = sorted(found.rows, key=lambda row: row.unattributed and "day" in query.by)
+    rows = [[*_names(row, query.by, lambda name: name or "(none)"), *amounts(row)] for row in in_order]
+    if query.by:
+        rows.append(["Total", *[""] * (len(query.by) - 1), *amounts(found.total)])
+    print(f"Usage from {found.first_day} to {found.last_day}")
+    headings = ["Requests", "Input", "Cache read", "Cache write", "Output", "Tokens", "Spend", "Of it, estimated"]
+    print_table([*map(str.capitalize, query.by), *headings], rows, numbers=headings)
+    if found.row_count > len(found.rows):
+        print(f"{len(found.rows):,} of {found.row_count:,} rows are shown; the total and --csv have them all.")
+    return found.row_count
+
+
+def _write_csv(admin: Admin, query: pb.UsageQuery) -> int:
+    columns, count = tuple(query.by), 0
+    template = ",".join(["{}"] * (len(columns) + len(reports.AMOUNTS))) + "\r\n"
+
+    def line_of(row: pb.UsageRow) -> str:
+        money = usd_cell(row.micro_usd), usd_cell(row.estimated_micro_usd)
+        return template.format(*_names(row, columns, _name_field), *_counts_of(row), *money)
+
+    with _exported(admin, query) as batches:
+        # The same bytes whatever the locale, and on Windows too.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+        print(BYTE_ORDER_MARK + ",".join([*columns, *_COUNTS, "usd", "estimated_usd"]), end="\r\n")
+        for rows in batches:
+            count += len(rows)
+            sys.stdout.write("".join(map(line_of, rows)))
+    return count
+
+
+def _write_json(admin: Admin, query: pb.UsageQuery) -> int:
+    """A list with a row on each line. As in protobuf's JSON, 64-bit numbers are strings."""
+    count = 0
+    with _exported(admin, query) as batches:
+        print("[", end="")
+        for count, row in enumerate(chain.from_iterable(batches), start=1):
+            fields = {name: getattr(row, name) for name in (*query.by, "unattributed")}
+            fields |= {name: str(getattr(row, name)) for name in reports.AMOUNTS}
+            print("," * (count > 1), json.dumps(fields), sep="\n  ", end="")
+    print("\n]")
+    return count
+
+
+@lru_cache(maxsize=50_000)
+def _name_field(name: str) -> str:
+    return as_field(name_cell(name))
+
+
+def _names(row: pb.UsageRow, columns: Sequence[str], spelled: Callable[[str], str]) -> list[str]:
+    return [
+        UNATTRIBUTED if row.unattributed and name != "team" else spelled(getattr(row, name)) for name in columns
+    ]
+
+
+@contextmanager
+def _exported(admin: Admin, query: pb.UsageQuery) -> Iterator[Iterator[Sequence[pb.UsageRow]]]:
+    """Batches of rows. A refusal comes before anything is printed."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    responses = admin.stream("ExportUsage", pb.ExportUsageRequest(query=query))
+    first = next(responses)
+    # Rows that scroll past are their own progress.
+    hidden = sys.stdout.isatty() or not sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task("Exporting", total=1)
+
+        def batches() -> Iterator[Sequence[pb.UsageRow]]:
+            for response in chain([first], responses):
+                bar.update(task, completed=response.progress)
+                yield response.rows
+
+        yield batches()

@@ -1,0 +1,113 @@
+"""What a usage report asks, and how its rows add up."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, timedelta
+from operator import add
+from typing import Any, NamedTuple
+
+from pdp.core.counters import Window
+from pdp.core.errors import Invalid
+from pdp.core.names import quoted, suggestion
+from pdp.core.periods import Period, period_of
+
+COLUMNS = ("team", "user", "model", "day")
+MAX_DAYS = 3660
+
+
+class Row(NamedTuple):
+    """Rows with the same first five fields are parts of one. A column that is not split by is empty."""
+
+    unattributed: bool = False
+    day: str = ""
+    team: str = ""
+    user: str = ""
+    model: str = ""
+    requests: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    tokens: int = 0
+    micro_usd: int = 0
+    estimated_micro_usd: int = 0
+
+
+_KEY = Row._fields.index("requests")
+AMOUNTS = Row._fields[_KEY:]
+
+
+class Query(NamedTuple):
+    by: tuple[str, ...]
+    first_day: date
+    last_day: date
+    # None is any.
+    teams: frozenset[str] | None = None
+    user: str | None = None
+    model: str | None = None
+
+    def whole_months(self, today: date) -> Iterator[Period]:
+        """The months that the query covers from their first day to their last, or to today."""
+        month = period_of(Window.MONTH, self.first_day)
+        while month.first_day <= today and min(month.end_day - timedelta(1), today) <= self.last_day:
+            if month.first_day >= self.first_day:
+                yield month
+            month = period_of(Window.MONTH, month.end_day)
+
+
+def merged(rows: Iterable[Row]) -> list[Row]:
+    """In order, with the parts of each row added up."""
+    whole: dict[tuple[Any, ...], Row] = {}
+    for row in rows:
+        earlier = whole.setdefault(key := row[:_KEY], row)
+        if earlier is not row:
+            whole[key] = Row._make((*key, *map(add, earlier[_KEY:], row[_KEY:])))
+    return sorted(whole.values())
+
+
+def total(rows: Sequence[Row]) -> Row:
+    columns = list(zip(*rows, strict=True))[_KEY:]
+    return Row._make((*Row()[:_KEY], *map(sum, columns))) if rows else Row()
+
+
+def columns_of(names: Sequence[str], field: str) -> tuple[str, ...]:
+    for index, name in enumerate(names):
+        if name not in COLUMNS:
+            raise Invalid(f"{field} takes team, user, model and day, not {quoted(name)}{suggestion(name, COLUMNS)}")
+        if name in names[:index]:
+            raise Invalid(f"{field} names {name} twice")
+    return tuple(names)
+
+
+def month_named(text: str, field: str) -> Period:
+    if not re.fullmatch(r"[1-8][0-9]{3}-(0[1-9]|1[0-2])", text):
+        raise Invalid(f"{field} must be like 2026-12, not {quoted(text)}")
+    return period_of(Window.MONTH, date.fromisoformat(f"{text}-01"))
+
+
+def day_named(text: str, field: str) -> date:
+    if not re.fullmatch(r"[1-8][0-9]{3}-[0-9]{2}-[0-9]{2}", text):
+        raise Invalid(f"{field} must be a date like 2026-12-24, not {quoted(text)}")
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise Invalid(f"{field} is {text}, and there is no such day") from None
+
+
+def days_asked(
+    month: str, first: str, last: str, today: date, fields: Sequence[str] = ("month", "first_day", "last_day")
+) -> tuple[date, date]:
+    """The first and last day, both included. `fields` names the three texts in messages."""
+    month_field, first_field, last_field = fields
+    if not (first or last):
+        period = month_named(month, month_field) if month else period_of(Window.MONTH, today)
+        return period.first_day, period.end_day - timedelta(1)
+    if month:
+        raise Invalid(f"give {month_field}, or {first_field} and {last_field}, not both")
+    last_day = day_named(last, last_field) if last else today
+    first_day = day_named(first, first_field) if first else last_day.replace(day=1)
+    if first_day > last_day:
+        raise Invalid(f"{first_field} is {first_day}, which is after {last_field if last else 'today'}, {last_day}")
+    if (last_day - first_day).days >= MAX_DAYS:
+        raise Invalid(f"{first_field} is {first_day}, and a report covers at most {MAX_DAYS:,} days")
+    return first_day, last_day

@@ -1,0 +1,111 @@
+"""Adding up usage records.
+
+A report is read a few days at a time, each in a short transaction of its own. So no statement nears its timeout,
+a slow reader holds no connection, and memory does not grow with the number of days.
+"""
+
+from collections.abc import Iterator
+from datetime import date, timedelta
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, Table, cast, false, func, literal_column, select
+
+from pdp.core.periods import Period
+from pdp.core.reports import AMOUNTS, Query, Row, merged
+from pdp.store.database import Database
+from pdp.store.tables import usage_records, usage_totals
+
+usage_days = usage_records
+_NAME_COLUMNS = {"day": "day", "team": "team", "user": "user_name", "model": "model"}
+
+
+def batches(database: Database, query: Query, today: date) -> Iterator[tuple[list[Row], float]]:
+    """The report's rows in order, each batch with the share of the work that is done. There is at least one."""
+    spans = list(_spans(query, *database.read(recorded_days)))
+    unfinished: list[Row] = []
+    for done, (first, last) in enumerate(spans, start=1):
+        rows = database.read(partial(recorded, query=query._replace(first_day=first, last_day=last)))
+        if "day" in query.by:
+            yield sorted(rows), done / (len(spans) + 1)
+        else:
+            unfinished = merged(chain(unfinished, rows))
+            yield [], done / (len(spans) + 1)
+    if query.user is None and query.model is None:
+        for month in query.whole_months(today):
+            unfinished += database.read(partial(_unattributed, query=query, month=month))
+    yield merged(unfinished), 1
+
+
+def recorded(connection: Connection, query: Query) -> list[Row]:
+    """In one statement, and without what only the ledger holds."""
+    table = _table_for(query)
+    split = {name: table.c[column] for name, column in _NAME_COLUMNS.items() if name in query.by}
+    names: list[ColumnElement[Any]] = [split.get(name, literal_column("''")) for name in _NAME_COLUMNS]
+    if len(split) == len(table.primary_key):
+        statement = select(false(), *names, *(table.c[amount] for amount in AMOUNTS))
+    else:
+        sums = (cast(func.sum(table.c[amount]), BigInteger) for amount in AMOUNTS)
+        statement = select(false(), *names, *sums).group_by(*split.values()).having(func.count() > 0)
+    return list(map(Row._make, connection.execute(statement.where(*_matching(table, query))).all()))
+
+
+def _table_for(query: Query) -> Table:
+    return usage_records if "user" in query.by or query.user is not None else usage_days
+
+
+def _matching(table: Table, query: Query) -> Iterator[ColumnElement[bool]]:
+    # A list and not a range, so that the key's later columns can narrow the search too.
+    days = range(query.first_day.toordinal(), query.last_day.toordinal() + 1)
+    yield table.c.day.in_([date.fromordinal(day).isoformat() for day in days])
+    if query.teams is not None:
+        yield table.c.team.in_(query.teams)
+    if query.user is not None:
+        yield table.c.user_name == query.user
+    if query.model is not None:
+        yield table.c.model == query.model
+
+
+def recorded_days(connection: Connection) -> tuple[date, date]:
+    first, last = (connection.scalar(select(end(usage_days.c.day))) for end in (func.min, func.max))
+    return (date.fromisoformat(first), date.fromisoformat(last)) if first else (date.max, date.min)
+
+
+def _spans(query: Query, first_recorded: date, last_recorded: date) -> Iterator[tuple[date, date]]:
+    length = 31
+    if query.teams is None and query.user is None:
+        if "day" in query.by and {"team", "user"} & {*query.by}:
+            length = 1
+        elif "user" in query.by:
+            length = 16
+    first, last = max(query.first_day, first_recorded), min(query.last_day, last_recorded)
+    while first <= last:
+        yield first, min(last, first + timedelta(length - 1))
+        first += timedelta(length)
+
+
+def _unattributed(connection: Connection, query: Query, month: Period) -> list[Row]:
+    """Each team's month in the ledger, less its records."""
+    totals, days = usage_totals.c, usage_days.c
+    ledger = select(totals.team, totals.spent, totals.estimated).where(
+        totals.period == month.name, totals.dimension == "budget"
+    )
+    if query.teams is not None:
+        ledger = ledger.where(totals.team.in_(query.teams))
+    whole = query._replace(first_day=month.first_day, last_day=month.end_day - timedelta(1))
+    records = select(days.team, func.sum(days.micro_usd), func.sum(days.estimated_micro_usd)).group_by(days.team)
+    explained = {team: sums for team, *sums in connection.execute(records.where(*_matching(usage_days, whole)))}
+    rows = []
+    for team, spent, estimated in connection.execute(ledger):
+        recorded_spent, recorded_estimated = map(int, explained.get(team, (0, 0)))
+        if (spent, estimated) != (recorded_spent, recorded_estimated):
+            rows.append(
+                Row(
+                    unattributed=bool({*query.by} - {"team"}),
+                    team=team if "team" in query.by else "",
+                    micro_usd=spent - recorded_spent,
+                    estimated_micro_usd=estimated - recorded_estimated,
+                )
+            )
+    return rows
