@@ -49,6 +49,14 @@ def example_config(provider):
     return yaml.safe_load(text.replace("127.0.0.1:8000", f"127.0.0.1:{provider.server_port}"))
 
 
+def pointed_at(provider):
+    """Variables that turn LiteLLM's default addresses, which are the real providers', to the mock."""
+    bases = {"OPENAI_BASE_URL": "/v1", "OPENAI_API_BASE": "/v1", "ANTHROPIC_API_BASE": "", "GEMINI_API_BASE": ""}
+    keys = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    addresses = {name: provider.url + path for name, path in bases.items()}
+    return addresses | dict.fromkeys(keys, "mock") | {"AWS_EC2_METADATA_DISABLED": "true"}
+
+
 @contextmanager
 def proxy(folder, config, keys, **env):
     """Yields its URL."""
