@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL servers on loopback."""
+"""Throwaway PostgreSQL servers on loopback, and their standbys."""
 
 import os
 import re
@@ -22,7 +22,14 @@ from pdp.store.migrate import to_version
 PASSWORD = "hunter2-never-shown"
 ROLES = {"pdp_runtime": "runtime", "pdp_sidecar": "sidecar"}
 # initdb refuses to run as root. Popen's own `user` forks, which is unsafe with gRPC calls under way.
-_AS_USER = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
+AS_USER = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
+
+
+def unprivileged_folder(prefix):
+    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    if AS_USER:
+        shutil.chown(folder, "nobody")
+    return folder
 
 
 def installed():
@@ -47,9 +54,10 @@ class PostgresDatabase:
     server: "Postgres"
     name: str
 
-    def url(self, role="pdp_runtime"):
-        """The roles are postgres, pdp_owner, pdp_runtime and pdp_sidecar."""
-        return f"postgresql://{role}:{PASSWORD}@127.0.0.1:{self.server.port}/{self.name}"
+    def url(self, role="pdp_runtime", through=()):
+        """The roles are postgres, pdp_owner, pdp_runtime and pdp_sidecar. `through` lists poolers or servers."""
+        hosts = ",".join(f"127.0.0.1:{server.port}" for server in through or [self.server])
+        return f"postgresql://{role}:{PASSWORD}@{hosts}/{self.name}"
 
     def sql(self, statement, role="pdp_owner"):
         with psycopg.connect(self.url(role), autocommit=True, options="-c search_path=pdp") as connection:
@@ -66,20 +74,19 @@ class PostgresDatabase:
 
 class Postgres:
     def __init__(self, major=None):
+        self.major = major
         self.programs = programs(major)
         self.port = free_port()
-        self._folder = Path(tempfile.mkdtemp(prefix="pdp-postgres-"))
+        self._folder = self.socket_folder = unprivileged_folder("pdp-postgres-")
         self._names = count()
         self._process = None
 
     def __enter__(self):
         password = self._folder / "password"
         password.write_text(PASSWORD)
-        if _AS_USER:
-            shutil.chown(self._folder, "nobody")
         initdb = [self.programs / "initdb", "-D", "data", "-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8"]
         initdb += ["--locale=C", "--no-sync", f"--pwfile={password}"]
-        subprocess.run([*_AS_USER, *initdb], cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*AS_USER, *initdb], cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
         self.start()
         for role in ("pdp_owner", *ROLES):
             self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
@@ -100,25 +107,20 @@ class Postgres:
         return database
 
     def start(self):
-        command = [
-            self.programs / "postgres",
-            "-D",
-            "data",
-            "-p",
-            str(self.port),
-            "-h",
-            "127.0.0.1",
-            "-k",
-            "",
-            "-F",
-        ]
+        listening = ["-p", str(self.port), "-h", "127.0.0.1", "-k", self.socket_folder]
+        command = [self.programs / "postgres", "-D", "data", "-F", *listening]
         with (self._folder / "log").open("a") as log:
-            self._process = subprocess.Popen([*_AS_USER, *command], cwd=self._folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen([*AS_USER, *command], cwd=self._folder, stdout=log, stderr=log)
         eventually(self._answers)
 
     def stop(self):
         self._signal_all(signal.SIGCONT)
         self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+
+    def crash(self):
+        """As a power cut: no checkpoint, and nothing more is sent to a standby."""
+        self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
     @contextmanager
@@ -148,3 +150,26 @@ class Postgres:
         assert self._process.poll() is None, (self._folder / "log").read_text()
         with suppress(psycopg.OperationalError):
             return self.sql("SELECT 1")
+
+
+class Standby(Postgres):
+    """A streaming replica. While a synchronous one is away, its primary's commits wait."""
+
+    def __init__(self, primary, synchronous=True):
+        super().__init__(primary.major)
+        self._primary, self._synchronous = primary, synchronous
+
+    def __enter__(self):
+        source = PostgresDatabase(self._primary, "postgres").url("postgres")
+        copy = [self.programs / "pg_basebackup", "-d", source, "-D", "data", "-R", "--checkpoint=fast", "--no-sync"]
+        subprocess.run([*AS_USER, *copy], cwd=self._folder, check=True)
+        self.start()
+        if self._synchronous:
+            self._primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+            self._primary.sql("SELECT pg_reload_conf()")
+        state = "sync" if self._synchronous else "async"
+        eventually(lambda: (state,) in self._primary.sql("SELECT sync_state FROM pg_stat_replication"))
+        return self
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == [(True,)]

@@ -1,10 +1,10 @@
 """The TTL resolver: polls the database, so that no decision waits for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -19,6 +19,36 @@ from pdp.store.database import Database
 
 _READS_PER_CONTRACT_CHECK = 4
 _TURN_SECONDS = 5
+# Until the first read, Admit refuses whatever a stored limit might bind, so the wait doubles only between these.
+_FIRST_RETRY_SECONDS, _LONGEST_FIRST_RETRY_SECONDS = 0.5, 4
+
+
+class _Kind(NamedTuple):
+    """A kind of record. One that cannot be read keeps its last value, and holds up no other."""
+
+    # The fields of Stored that it gives.
+    read: Callable[[Connection], dict[str, Any]]
+    # Until these have been read once, nobody knows which limits apply.
+    holds_limits: bool = False
+
+
+def _serving(connection: Connection) -> dict[str, Any]:
+    revision, values = serving.active(connection)
+    return {"serving_revision": revision, "serving_overrides": values}
+
+
+_KINDS = (
+    _Kind(lambda connection: {"teams": teams.read_all(connection)}, holds_limits=True),
+    _Kind(lambda connection: {"overrides": overrides.read_all(connection)}, holds_limits=True),
+    _Kind(lambda connection: {"caps": caps.read(connection)}),
+    _Kind(_serving),
+)
+
+
+class _Read(NamedTuple):
+    stored: Stored
+    shared: readings.Shared | None
+    faults: list[str]
 
 
 class Resolver:
@@ -26,6 +56,10 @@ class Resolver:
         self.source = Source("database")
         self.ttl = ttl
         self.contract_broken = False
+        # Whether the last read failed as a whole. `source.error` also tells of a kind of record that failed alone.
+        self.failing = False
+        self._reads = 0
+        self._retry_seconds = _FIRST_RETRY_SECONDS
         self._database = database
         self._holder = holder
         self._readings = held
@@ -36,19 +70,26 @@ class Resolver:
     def refresh(self) -> float:
         """Read once. Returns the seconds until the next read."""
         try:
-            if self.source.error or self.source.successes % _READS_PER_CONTRACT_CHECK == 0:
+            if self.failing or self._reads % _READS_PER_CONTRACT_CHECK == 0:
                 self._database.verify()
                 self.contract_broken = False
             with self._turn:
-                stored, shared = self._database.read(self._read)
+                stored, shared, faults = self._database.read(self._read)
                 self._holder.set_stored(stored)
-                self._readings.merge(shared)
+                if shared:
+                    self._readings.merge(shared)
         except PdpError as error:
             self.contract_broken |= isinstance(error, ContractBroken)
+            self.failing = True
             self.source.failed(str(error))
-            return self.ttl
-        waived = tuple(f"waived by --allow-privileged-role: {finding}" for finding in self._database.waived)
-        self.source.succeeded(self._clock.time(), waived)
+            return self.ttl if self._reads else self._next_first_retry()
+        self._reads += 1
+        self.failing = not stored.read
+        if faults:
+            self.source.failed("\n".join(faults))
+        else:
+            waived = tuple(f"waived by --allow-privileged-role: {finding}" for finding in self._database.waived)
+            self.source.succeeded(self._clock.time(), waived)
         # Half, so that a commit just after this read is still in force within one TTL.
         return self.ttl / 2
 
@@ -65,7 +106,20 @@ class Resolver:
     def put_in_force(self, **changes: Any) -> None:
         self._holder.set_stored(replace(self._holder.stored, **changes))
 
-    def _read(self, connection: Connection) -> tuple[Stored, readings.Shared]:
-        stored = Stored(True, teams.read_all(connection), caps.read(connection), *serving.active(connection))
-        stored = replace(stored, overrides=overrides.read_all(connection))
-        return stored, readings.read(connection, since=horizon(self._holder.snapshot, self._clock.time()))
+    def _next_first_retry(self) -> float:
+        wait, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, _LONGEST_FIRST_RETRY_SECONDS)
+        return min(wait, self.ttl)
+
+    def _read(self, connection: Connection) -> _Read:
+        stored, shared, faults, limits_known = self._holder.stored, None, [], True
+        for kind in _KINDS:
+            try:
+                stored = replace(stored, **kind.read(connection))
+            except Unavailable as error:
+                faults.append(str(error))
+                limits_known &= not kind.holds_limits
+        try:
+            shared = readings.read(connection, since=horizon(self._holder.snapshot, self._clock.time()))
+        except Unavailable as error:
+            faults.append(str(error))
+        return _Read(replace(stored, read=stored.read or limits_known), shared, faults)

@@ -46,7 +46,7 @@ class Health:
         Once ready, a sidecar stays so: database trouble must not take every gateway out of rotation at once.
         """
         resolver = self._state.resolver
-        failing = bool(resolver.source.error)
+        failing = resolver.failing
         if not self._stopping and not (failing and (resolver.contract_broken or self._require_database)):
             self.ready = True
         for service, before in self._serving.items():

@@ -1,24 +1,25 @@
 """Connections to SQLite and PostgreSQL, and their failures in words that are safe to show."""
 
-import re
+import os
 import sqlite3
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from pdp.core.errors import Invalid
+from pdp.store.urls import parse_url as parse_url
 
 SCHEMA = "pdp"
 _CONNECT_SECONDS = 3
 
-# psycopg would take these for Python objects of its own.
-_DRIVER_ARGUMENTS = {"conninfo", "context", "cursor_factory", "row_factory"}
+_READ_ONLY_STATE = "25006"
 # Serialization failure, deadlock, lock timeout, and two writers inserting one key.
 _CONFLICT_STATES = {"40001", "40P01", "55P03", "23505"}
 # The first sign that a failure's text holds decides.
 _CONNECTION_FAULTS = {
+    "session is read-only": "every server that answers is read-only",
     "root certificate file": "there is no CA to check its certificate with; give the URL's sslrootcert a file",
     "does not support ssl": "the server does not offer TLS, which the URL's sslmode requires",
     "bad value": "the URL has an option that is not valid",
@@ -31,30 +32,12 @@ _CONNECTION_FAULTS = {
     "remaining connection slots": "the server has too many connections",
     "refused": "the connection was refused",
     "timeout": "it did not answer in time",
+    "no such file": "there is no socket in the folder that the URL names",
+    "could not match": "the URL does not have one port, or one for each host",
     "resolve host": "its host name is unknown",
     "certificate": "its certificate was not accepted",
     "invalid": "the URL has an option that is not valid",
 }
-
-
-def parse_url(text: str) -> URL:
-    # The rest is a path as it stands, which may hold a ? or a %.
-    if text.startswith("sqlite:///") and (path := text.removeprefix("sqlite:///")) not in ("", ":memory:"):
-        return URL.create("sqlite", database=path)
-    if re.search(r"://[^:/]*:[^@]*@.*@", text):
-        # The password's tail would be taken for the host, and sent to a name server.
-        raise Invalid("the database URL has a second @; write an @ in a password as %40")
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    if url is not None and url.drivername in ("postgresql", "postgres"):
-        # At a NUL, libpq would drop the options after it, such as the port and sslmode.
-        if "%00" in text or _DRIVER_ARGUMENTS & url.query.keys():
-            raise Invalid("the database URL has an option that is not valid")
-        return url.set(drivername="postgresql+psycopg")
-    # Without the text, which may hold a password.
-    raise Invalid("database must be a URL like sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME")
 
 
 def open_engine(url: URL, patient: bool = False) -> Engine:
@@ -68,12 +51,12 @@ def open_engine(url: URL, patient: bool = False) -> Engine:
     # No prepared statements, so that a transaction pooler can stand in between.
     arguments = {"prepare_threshold": None, "autocommit": False, "client_encoding": "utf8"}
     defaults = {"connect_timeout": str(_CONNECT_SECONDS), "application_name": "pdp"}
-    try:
-        engine = create_engine(
-            url.set(query={**defaults, **url.query}), connect_args=arguments, pool_pre_ping=True, **pool
-        )
-    except ArgumentError:
-        raise Invalid("the database URL has an option that is not valid") from None
+    if "," in url.query.get("host", "") and "PGTARGETSESSIONATTRS" not in os.environ:
+        defaults["target_session_attrs"] = "read-write"  # After a failover, the first host may be a standby.
+    # Given to psycopg directly, since SQLAlchemy reads lists of hosts and ports otherwise than libpq.
+    connecting = {**defaults, **url.query, **arguments}
+    engine = create_engine(f"{url.drivername}://", connect_args=connecting, pool_pre_ping=True, **pool)
+    event.listen(engine, "handle_error", _leave_if_read_only)
     if not patient:
         event.listen(engine, "do_connect", _connect_with_deadline)
     return engine
@@ -103,6 +86,12 @@ def describe(error: SQLAlchemyError) -> str:
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _leave_if_read_only(context: ExceptionContext) -> None:
+    """A server that has stopped taking writes may have a successor, which only a new connection can reach."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY_STATE:
+        context.is_disconnect = True
 
 
 def _connect_with_deadline(_dialect: object, _record: object, args: Any, parameters: Any) -> Any:

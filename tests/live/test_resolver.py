@@ -4,8 +4,12 @@ from contextlib import closing
 from threading import Event
 
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from harness.policies import policy, rate
+from harness.waiting import eventually
+from pdp.live.resolver import Resolver
 from pdp.store import caps
 from pdp.v1 import admin_pb2 as pb
 
@@ -66,7 +70,7 @@ def test_a_failure_keeps_the_last_values_and_shows_in_status(start, tmp_path, ca
     sidecar = start(database=f"sqlite:///{tmp_path}/d.db", env=ENV, ttl=3000)
     set_cap(sidecar, 80)
     sql(tmp_path / "d.db", damage)
-    assert sidecar.app.refresh() == 3000
+    assert sidecar.app.refresh() == (1500 if "corrupt" in words else 3000)
     assert words in sidecar.client.status().database.error
     sidecar.app.refresh()
     logged = len(caplog.records)
@@ -74,6 +78,57 @@ def test_a_failure_keeps_the_last_values_and_shows_in_status(start, tmp_path, ca
     assert len(caplog.records) == logged
     assert cap(sidecar) == 80
     assert sidecar.http("/readyz")[0] == 200
+
+
+DAMAGE = {
+    "serving": [
+        """INSERT INTO serving_revisions (revision, overrides, actor, comment, created_at)
+        VALUES (1, '{"from_a_newer_release": 1}', 'user:kim', '', 0)""",
+        "UPDATE serving_active SET revision = 1",
+    ],
+    "platform_settings": ["INSERT INTO platform_settings VALUES ('usage_caps', '{')"],
+    "readings": [
+        """INSERT INTO readings (credential, window_name, utilization, rejected, observed_at)
+        VALUES ('c', 'five_hour', 'much', 0, 9e12)"""
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_kind_of_record_that_cannot_be_read_fails_alone_and_shows(start, tmp_path, kind):
+    options = {"database": f"sqlite:///{tmp_path}/d.db", "ttl": 3000, "requireDatabase": True}
+    writer, running = start(**options), start(**options)
+    for statement in DAMAGE[kind]:
+        sql(tmp_path / "d.db", statement)
+    writer.admin.PutTeam(pb.PutTeamRequest(team={"name": "ml", "suspended": True}))
+    assert running.app.refresh() == 1500
+    for sidecar in (running, start(**options)):
+        assert sidecar.client.allows(team="ml", model="small").reason == "team_suspended"
+        assert sidecar.client.admit(team="other", model="small")
+        assert kind in sidecar.client.status().database.error
+        assert sidecar.http("/readyz")[0] == 200
+        meter = HealthStub(sidecar.channel).Check(HealthCheckRequest(service="pdp.v1.MeterService"))
+        assert meter.status == HealthCheckResponse.SERVING
+
+
+def test_teams_that_have_never_been_read_admit_nobody_but_hold_up_no_other_record(start, tmp_path):
+    database = f"sqlite:///{tmp_path}/d.db"
+    set_cap(start(database=database, env=ENV), 80)
+    sql(tmp_path / "d.db", "INSERT INTO teams VALUES ('t', 'many', 1, 1, 1, 1, 1, 0, 1)")
+    sidecar = start(database=database, env=ENV)
+    assert cap(sidecar) == 80
+    assert sidecar.client.admit(team="t", model="small").http_status == 503
+
+
+def test_until_the_first_read_the_database_is_tried_again_soon(start, tmp_path):
+    (tmp_path / "d.db").write_text("not a database" * 100)
+    sidecar = start(database=f"sqlite:///{tmp_path}/d.db", ttl=3000)
+    assert sidecar.client.admit(team="ml", model="small").http_status == 503
+    state = sidecar.app.state
+    another = Resolver(state.database, state.holder, state.readings, 3000, state.clock)
+    assert [another.refresh() for _ in range(5)] == [0.5, 1, 2, 4, 4]
+    (tmp_path / "d.db").unlink()
+    eventually(lambda: sidecar.client.admit(team="ml", model="small"))
 
 
 def test_before_the_first_read_the_config_and_environment_serve(start, tmp_path):
