@@ -26,6 +26,7 @@ _FIRST_RETRY_SECONDS, _LONGEST_FIRST_RETRY_SECONDS = 0.5, 4
 class _Kind(NamedTuple):
     """A kind of record. One that cannot be read keeps its last value, and holds up no other."""
 
+    name: str
     # The fields of Stored that it gives.
     read: Callable[[Connection], dict[str, Any]]
     # Until these have been read once, nobody knows which limits apply.
@@ -38,10 +39,10 @@ def _serving(connection: Connection) -> dict[str, Any]:
 
 
 _KINDS = (
-    _Kind(lambda connection: {"teams": teams.read_all(connection)}, holds_limits=True),
-    _Kind(lambda connection: {"overrides": overrides.read_all(connection)}, holds_limits=True),
-    _Kind(lambda connection: {"caps": caps.read(connection)}),
-    _Kind(_serving),
+    _Kind("teams", lambda connection: {"teams": teams.read_all(connection)}, holds_limits=True),
+    _Kind("overrides", lambda connection: {"overrides": overrides.read_all(connection)}, holds_limits=True),
+    _Kind("usage caps", lambda connection: {"caps": caps.read(connection)}),
+    _Kind("serving settings", _serving),
 )
 
 
@@ -116,10 +117,10 @@ class Resolver:
             try:
                 stored = replace(stored, **kind.read(connection))
             except Unavailable as error:
-                faults.append(str(error))
+                faults.append(f"{kind.name} cannot be read: {error}")
                 limits_known &= not kind.holds_limits
         try:
             shared = readings.read(connection, since=horizon(self._holder.snapshot, self._clock.time()))
         except Unavailable as error:
-            faults.append(str(error))
+            faults.append(f"readings cannot be read: {error}")
         return _Read(replace(stored, read=stored.read or limits_known), shared, faults)

@@ -89,7 +89,7 @@ DAMAGE = {
     "platform_settings": ["INSERT INTO platform_settings VALUES ('usage_caps', '{')"],
     "readings": [
         """INSERT INTO readings (credential, window_name, utilization, rejected, observed_at)
-        VALUES ('c', 'five_hour', 'much', 0, 9e12)"""
+        VALUES ('c', 'five_hour', 0.5, 0, 'soon')"""
     ],
 }
 
