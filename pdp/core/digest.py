@@ -6,10 +6,12 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any
 
+_as_text = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
 
 def digest_of(*parts: object) -> int:
     """Digests are added up, which makes the total independent of order."""
-    text = json.dumps(_canonical(parts), sort_keys=True, separators=(",", ":"))
+    text = _as_text(_canonical(parts))
     return int.from_bytes(blake2b(text.encode(), digest_size=16).digest())
 
 
@@ -24,11 +26,14 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if defaults := _defaults(value.__class__):
-        given = ((name, getattr(value, name), default) for name, default in defaults.items())
-        return {name: _canonical(field) for name, field, default in given if field != default}
+        return {
+            name: _canonical(field)
+            for name, default in defaults.items()
+            if (field := getattr(value, name)) != default
+        }
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
-    return [_canonical(item) for item in (sorted(value) if isinstance(value, (set, frozenset)) else value)]
+    return list(map(_canonical, sorted(value) if isinstance(value, (set, frozenset)) else value))
 
 
 @cache

@@ -30,7 +30,7 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_POLICY_ALLOWS: _Reason.ValueType  # 1
     """Rules matched the caller and every one allows the model."""
     REASON_NO_POLICY: _Reason.ValueType  # 2
-    """No modelAccess rule matched; the `ungoverned` setting decided."""
+    """No modelAccess rule with an `allow` matched; the `ungoverned` setting decided."""
     REASON_KEY_DENIES: _Reason.ValueType  # 3
     REASON_POLICY_DENIES: _Reason.ValueType  # 4
     REASON_TEAM_SUSPENDED: _Reason.ValueType  # 5
@@ -56,7 +56,7 @@ REASON_UNSPECIFIED: Reason.ValueType  # 0
 REASON_POLICY_ALLOWS: Reason.ValueType  # 1
 """Rules matched the caller and every one allows the model."""
 REASON_NO_POLICY: Reason.ValueType  # 2
-"""No modelAccess rule matched; the `ungoverned` setting decided."""
+"""No modelAccess rule with an `allow` matched; the `ungoverned` setting decided."""
 REASON_KEY_DENIES: Reason.ValueType  # 3
 REASON_POLICY_DENIES: Reason.ValueType  # 4
 REASON_TEAM_SUSPENDED: Reason.ValueType  # 5
@@ -329,7 +329,7 @@ class Limit(_message.Message):
     """Always positive."""
     on_exceeded: Global___OnExceeded.ValueType
     source: _builtins.str
-    """"config", "database" or "policy:policy/rule"."""
+    """"config", "database", "override:ID" or "policy:policy/rule"."""
     def __init__(
         self,
         *,
@@ -381,7 +381,7 @@ class TeamLimitsResponse(_message.Message):
     DATABASE_UNREAD_FIELD_NUMBER: _builtins.int
     NEEDS_ADMIT_FIELD_NUMBER: _builtins.int
     governed: _builtins.bool
-    """False when no config entry, database record, budget rule or rate rule names the team."""
+    """False when the team has no config entry or database record, and no limit can apply to it."""
     burst: _builtins.int
     """Requests that may arrive at once; zero when rpm is absent."""
     snapshot: _builtins.str
