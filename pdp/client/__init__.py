@@ -17,6 +17,7 @@ from pdp.client.answers import (
 from pdp.client.channel import Tls
 from pdp.client.clients import AsyncClient, Client
 from pdp.client.connection import DEFAULT_ADDRESS
+from pdp.client.installed import warn_if_mixed
 from pdp.client.pem import BadTlsFile
 from pdp.client.usage import Metered, ModelUsage
 from pdp.v1.decision_pb2 import Reading
@@ -40,3 +41,5 @@ __all__ = [
     "Tls",
     "Unavailable",
 ]
+
+warn_if_mixed()
