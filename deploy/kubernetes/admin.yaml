@@ -61,12 +61,15 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: pdp-socket, mountPath: /run/pdp}
+            - {name: pdp-state, mountPath: /var/lib/pdp}
             # No subPath: a file mounted that way never sees an update.
             - {name: pdp-config, mountPath: /etc/pdp/config, readOnly: true}
             - {name: pdp-policies, mountPath: /etc/pdp/policies, readOnly: true}
       volumes:
         - name: pdp-socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        - name: pdp-state
+          emptyDir: {}
         - name: pdp-config
           configMap: {name: pdp-config}
         - name: pdp-policies

@@ -1,5 +1,5 @@
-# A gateway with its sidecar. To add the sidecar to your own pod, copy fsGroup, initContainers and volumes,
-# and mount pdp-socket in the gateway's container.
+# A gateway with its sidecar. To add the sidecar to your own pod, copy terminationGracePeriodSeconds, fsGroup,
+# initContainers and volumes, and mount pdp-socket in the gateway's container.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -16,6 +16,8 @@ spec:
         prometheus.io/port: "9464"
     spec:
       automountServiceAccountToken: false
+      # The longest call, here ten minutes, and time to report it. A pod that is killed forfeits what it held.
+      terminationGracePeriodSeconds: 660
       securityContext:
         # Every container joins this group, which the socket belongs to.
         fsGroup: 10001
@@ -29,6 +31,7 @@ spec:
           args: [serve, "--http-listen=[$(POD_IP)]:9464"]
           env:
             - {name: PDP_CONFIG, value: /etc/pdp/config/pdp.yaml}
+            - {name: PDP_LOCAL_LISTEN, value: "unix:/run/pdp/local.sock"}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: PDP_DATABASE
@@ -63,6 +66,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: pdp-socket, mountPath: /run/pdp}
+            - {name: pdp-state, mountPath: /var/lib/pdp}
             # No subPath: a file mounted that way never sees an update.
             - {name: pdp-config, mountPath: /etc/pdp/config, readOnly: true}
             - {name: pdp-policies, mountPath: /etc/pdp/policies, readOnly: true}
@@ -70,7 +74,7 @@ spec:
         - name: gateway
           image: your-gateway
           env:
-            - {name: PDP_LITELLM_ADDRESS, value: "unix:/run/pdp/pdp.sock"}
+            - {name: PDP_LITELLM_ADDRESS, value: "unix:/run/pdp/local.sock"}
           securityContext:
             runAsNonRoot: true
             runAsUser: 10002
@@ -82,6 +86,9 @@ spec:
       volumes:
         - name: pdp-socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        # The journal, from which a restarted sidecar takes over the calls that were open.
+        - name: pdp-state
+          emptyDir: {}
         - name: pdp-config
           configMap: {name: pdp-config}
         - name: pdp-policies

@@ -2,12 +2,16 @@
 policies: [/etc/pdp/policies]
 listen: unix:/run/pdp/pdp.sock
 adminListen: "off"
+stateDir: /var/lib/pdp
 # A new pod waits for the database, and does not start without the suspensions and limits held there.
 requireDatabase: true
 
-# List only what your gateway enforces. This is the list for the LiteLLM callback.
-enforces: [modelAccess, rpm, tpm, tokensPerDay, budget]
+# List only what your gateway enforces. This is the list for the LiteLLM callback;
+# add usageCap once its deployments name their credentials.
+enforces: [modelAccess, rpm, tpm, tokensPerDay, budget, scopedLimits, concurrency]
 ungoverned: deny
+# Coding agents read the same long prompt from the provider's cache on every turn.
+countCacheReads: false
 
 serving:
   max_batch_size: 500

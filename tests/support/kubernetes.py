@@ -134,7 +134,7 @@ class Pod:
 
     def local(self, text):
         text = re.sub(r"\b(9464|50052)\b", lambda port: self._ports[port[0]], text)
-        return re.sub(r"/(etc|run)/pdp\b", lambda path: f"{self.root}{path[0]}", text)
+        return re.sub(r"/(etc|run|var/lib)/pdp\b", lambda path: f"{self.root}{path[0]}", text)
 
     def project(self, mount_path, data):
         """As the kubelet does: a new generation, then one swap of the ..data link."""
