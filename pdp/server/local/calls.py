@@ -103,6 +103,8 @@ class Calls:
     def failed(self, path: str, error: Exception) -> tuple[Code, str]:
         """The status to end the call with. It is counted, unless the path is one that the client made up."""
         late = isinstance(error, TimeoutError)
+        if isinstance(error, OSError) and not late:
+            raise error  # The client has gone, so there is nobody to tell.
         code, message = (Code.DEADLINE_EXCEEDED, "the call's deadline has passed") if late else status_of(error)
         if path in self.unary or path in self.streams:
             service, name = path[1:].split("/")

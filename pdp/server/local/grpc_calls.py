@@ -37,8 +37,6 @@ class GrpcCall:
                     await self._route(path)
             else:
                 await self._route(path)
-        except ConnectionError:
-            raise
         except Exception as error:
             await self.fail(*self._calls.failed(path, error))
         else:

@@ -38,8 +38,6 @@ async def run(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: 
                     body = await _answer(calls, path, headers, receive)
             else:
                 body = await _answer(calls, path, headers, receive)
-    except ConnectionError:
-        raise
     except Exception as error:
         await fail(send, *calls.failed(path, error))
     else:
