@@ -27,7 +27,7 @@ _FAULTS = (Broken, grpc.RpcError, pytest.skip.Exception, pytest.fail.Exception)
 def parse_arguments():
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description="Measure pdp beside an empty grpcio handler, Cerbos and OPA.",
+        description="Measure pdp beside Cerbos and OPA.",
         epilog="sections:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in SECTIONS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

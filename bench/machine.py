@@ -9,12 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
 
 import pdp
 from bench import require
 from harness import postgres
-from harness.programs import ROOT, TOOLS, program
+from harness.programs import ROOT, from_npm, program
 
 CERBOS_PACKAGE, CERBOS_VERSION = "@cerbos/cerbos-linux-x64", "0.55.0"
 
@@ -35,17 +34,7 @@ def h2load():
 
 
 def cerbos():
-    prefix = TOOLS / f"cerbos-{CERBOS_VERSION}"
-    TOOLS.mkdir(parents=True, exist_ok=True)
-    with FileLock(TOOLS / "cerbos.lock"):
-        if not (prefix / "installed").exists():
-            require(shutil.which("npm"), "npm is not installed, and Cerbos comes from its npm package")
-            quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--no-package-lock"]
-            command = ["npm", "install", "--prefix", prefix, *quiet, f"{CERBOS_PACKAGE}@{CERBOS_VERSION}"]
-            result = subprocess.run(command, capture_output=True, text=True)
-            require(result.returncode == 0, f"npm could not install Cerbos:\n{result.stderr}")
-            (prefix / "installed").touch()
-    return prefix / "node_modules" / CERBOS_PACKAGE / "cerbos-linux-x64"
+    return from_npm(f"{CERBOS_PACKAGE}@{CERBOS_VERSION}") / CERBOS_PACKAGE / "cerbos-linux-x64"
 
 
 def opa():
@@ -75,6 +64,7 @@ def versions():
         "pdp": pdp.__version__,
         "Python": platform.python_version(),
         "grpcio": version("grpcio"),
+        "h2corn": version("h2corn"),
         "protobuf": version("protobuf"),
         **{name: re.search(r"\d+(\.\d+)+", text)[0] for name, text in printed.items()},
     }

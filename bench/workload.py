@@ -47,6 +47,11 @@ package gateway
 default allow := false
 
 allow if data.teams[input.team][input.model]
+
+allowed_places contains place if {
+    some place, question in input
+    data.teams[question.team][question.model]
+}
 """
 
 
@@ -102,5 +107,5 @@ def cerbos_file(number, revision=0):
     return _CERBOS.format(team=team(number), models=", ".join(allowed_models(number, revision)))
 
 
-def opa_data(policies):
-    return json.dumps({"teams": {team(n): dict.fromkeys(allowed_models(n), True) for n in range(policies)}})
+def opa_data(numbers, revision=0):
+    return json.dumps({"teams": {team(n): dict.fromkeys(allowed_models(n, revision), True) for n in numbers}})

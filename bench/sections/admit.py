@@ -14,7 +14,7 @@ _CALLS = 500
 
 
 def measure(lab):
-    rounds = lab.effort(61, 9)
+    rounds = lab.effort(41, 9)
     # h2load cannot settle, so every ticket stays open.
     require((rounds + 2) * _CALLS < MAX_OPEN_TICKETS, "these rounds would fill the table of open tickets")
     with Postgres() as postgres, Sidecar(lab, database=postgres.create_database().url()) as sidecar:

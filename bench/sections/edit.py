@@ -1,4 +1,4 @@
-"""The time from saving one file until its answers are served, against Cerbos."""
+"""The time from saving one file until its answers are served, against Cerbos and OPA."""
 
 import time
 from functools import partial
@@ -7,6 +7,7 @@ from bench import require
 from bench.report import compare
 from bench.rounds import alternate
 from bench.servers.cerbos import Cerbos
+from bench.servers.opa import Opa
 from bench.servers.sidecar import Sidecar
 from pdp.live.watcher import POLL_SECONDS
 
@@ -15,11 +16,16 @@ POLICIES, FILES = 10_000, 1000
 
 def measure(lab):
     rounds = lab.effort(5, 2)
-    with Sidecar(lab, POLICIES, FILES) as sidecar, Cerbos(lab, POLICIES) as cerbos:
-        contenders = {server: partial(_seconds_until_live, server, rounds) for server in (sidecar, cerbos)}
+    with (
+        Sidecar(lab, POLICIES, FILES) as sidecar,
+        Cerbos(lab, POLICIES) as cerbos,
+        Opa(lab, POLICIES, FILES) as opa,
+    ):
+        contenders = {server: partial(_seconds_until_live, server, rounds) for server in (sidecar, cerbos, opa)}
         seconds = alternate(contenders, rounds)
     name = f"One file of {FILES:,} edited ({POLICIES:,} policies): time until live"
     yield compare(name, "s", seconds[sidecar], "Cerbos", seconds[cerbos], ("<", 0.5))
+    yield compare(name, "s", seconds[sidecar], "OPA", seconds[opa])
 
 
 def _seconds_until_live(server, rounds, round_number):

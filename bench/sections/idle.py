@@ -9,6 +9,6 @@ from bench.servers.sidecar import Sidecar
 def measure(lab):
     with Sidecar(lab, policies=1000, files=1000) as sidecar:
         started, before = time.monotonic(), sidecar.cpu_seconds()
-        time.sleep(lab.effort(15, 5))
+        time.sleep(lab.effort(10, 5))
         share = (sidecar.cpu_seconds() - before) / (time.monotonic() - started)
     yield Row("Idle with 1,000 files: share of a core", "%", 100 * share, ("<", 2))

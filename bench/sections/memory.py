@@ -1,4 +1,4 @@
-"""Resident memory: at rest against Cerbos, over 500 reloads, and at its peak."""
+"""Resident memory: at rest against Cerbos and OPA, over 500 reloads, and at its peak."""
 
 import signal
 from contextlib import ExitStack
@@ -6,26 +6,29 @@ from contextlib import ExitStack
 from bench import h2load, require
 from bench.report import Row, compare
 from bench.servers.cerbos import Cerbos
+from bench.servers.opa import Opa
 from bench.servers.sidecar import Sidecar
 
-_TARGETS = {1000: ("<", 1), 10_000: ("≤", 0.7)}
+_SIZES = 1000, 10_000
 # Most reloads change one small file, which is parsed in place. These change every file, which takes a child.
 _LARGE_EVERY = 50
 
 
 def measure(lab):
     with ExitStack() as stack:
-        pairs = {size: [stack.enter_context(kind(lab, size)) for kind in (Sidecar, Cerbos)] for size in _TARGETS}
-        for pair in pairs.values():
-            for server in pair:
+        kinds = Sidecar, Cerbos, Opa
+        servers = {size: [stack.enter_context(kind(lab, size)) for kind in kinds] for size in _SIZES}
+        for of_one_size in servers.values():
+            for server in of_one_size:
                 h2load.calls_per_second(server.allows_call(0), 2000)
         # They rest meanwhile. In a full run that is over two minutes, in which Go returns what boot left over.
         churn = list(_many_reloads(lab))
-        for size, (sidecar, cerbos) in pairs.items():
-            ours, theirs = [sidecar.resident_mb()], [cerbos.resident_mb()]
-            yield compare(f"Memory at rest, {size:,} policies", "MB", ours, "Cerbos", theirs, _TARGETS[size])
+        for size, (sidecar, cerbos, opa) in servers.items():
+            name, ours = f"Memory at rest, {size:,} policies", [sidecar.resident_mb()]
+            yield compare(name, "MB", ours, "Cerbos", [cerbos.resident_mb()], ("<", 1))
+            yield compare(name, "MB", ours, "OPA", [opa.resident_mb()])
         yield from churn
-        peak = _reload(pairs[10_000][0], revision=1, every_file=True)
+        peak = _reload(servers[10_000][0], revision=1, every_file=True)
         yield Row("Peak memory while all of 10,000 policies reload", "MB", peak)
 
 

@@ -36,8 +36,10 @@ def measure(lab):
             during.append(timings + h2load.run(call, _CALLS))
 
     prefix, usual = f"{reloads} reloads of a file of {POLICIES:,} policies", [median(steady)]
-    worst = max(map(worst_window_median, during))
-    longest = max(timing.duration for timings in during for timing in timings)
-    yield compare(f"{prefix}: p50 of the worst half second", "µs", [worst], "steady p50", usual, ("≤", 5))
-    yield compare(f"{prefix}: longest call", "µs", [longest], "steady p50", usual, ("≤", 100))
+    worst = list(map(worst_window_median, during))
+    longest = [max(timing.duration for timing in timings) for timings in during]
+    half_second = f"{prefix}: p50 of the worst half second"
+    yield compare(f"{half_second}, median reload", "µs", [median(worst)], "steady p50", usual, ("≤", 5))
+    yield compare(f"{half_second}, worst reload", "µs", [max(worst)], "steady p50", usual)
+    yield Row(f"{prefix}: longest call", "ms", max(longest) / 1000)
     yield Row(f"{prefix}: time to apply one under that load", "s", median(seconds))

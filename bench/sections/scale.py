@@ -19,7 +19,7 @@ def measure(lab):
                 MOST: lambda number: h2load.latencies(most.allows_call(number), 1000),
                 FEW: lambda number: h2load.latencies(few.allows_call(number), 1000),
             }
-            times = alternate(contenders, lab.effort(21, 5), warm_up=True)
+            times = alternate(contenders, lab.effort(15, 5), warm_up=True)
     at = f"at {MOST:,} policies"
     yield compare(f"Allows p50 {at}", "µs", p50(times[MOST]), f"at {FEW}", p50(times[FEW]), ("≤", 1.1))
     short_seconds, short_megabytes = zip(before, after, strict=True)

@@ -1,5 +1,6 @@
 """A server process on the servers' core."""
 
+import json
 import os
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import grpc
 import psutil
@@ -76,6 +78,14 @@ class Server:
         frame = b"\0" + len(message).to_bytes(4) + message
         call = h2load.Call(f"http://{self.address}{method}", frame, h2load.GRPC, 5 + len(reply))
         return reply_class.FromString(reply), call
+
+    def json_call(self, path, request, flags=h2load.JSON_HTTP1):
+        """The reply, and the same call for h2load to repeat."""
+        url, body = f"http://{self.address}{path}", json.dumps(request).encode()
+        post = Request(url, body, {"content-type": "application/json"})
+        with build_opener(ProxyHandler({})).open(post, timeout=60) as response:
+            reply = response.read()
+        return json.loads(reply), h2load.Call(url, body, flags, len(reply))
 
     def save(self, name, text):
         """By renaming into place, so that no server sees half a file."""

@@ -1,6 +1,7 @@
-"""`pdp serve` with its default settings, apart from addresses and paths."""
+"""`pdp serve` with its default settings, apart from addresses and paths. `address` is its local listener."""
 
 import sys
+from dataclasses import replace
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -28,9 +29,11 @@ class Sidecar(PolicyServer):
     def __init__(self, lab, policies=1000, files=100, database=None):
         super().__init__(lab, policies)
         self.files = files
+        self.grpcio_address = f"{HOST}:{free_port()}"
         self._http = f"{HOST}:{free_port()}"
         self.command = [sys.executable, "-m", "pdp", "serve", "--policies", self.folder / "policies"]
-        self.command += ["--listen", self.address, "--admin-listen", f"{HOST}:0", "--http-listen", self._http]
+        self.command += ["--local-listen", self.address, "--listen", self.grpcio_address]
+        self.command += ["--admin-listen", f"{HOST}:0", "--http-listen", self._http]
         self.command += ["--state-dir", self.folder / "state"]
         # With no cap, UsageCap would have nothing to decide.
         self.environ = {"PDP_USAGE_CAP_5H_PCT": "80", "PDP_USAGE_CAP_WEEK_PCT": "90"}
@@ -58,6 +61,20 @@ class Sidecar(PolicyServer):
         reply, call = self.grpc_call(f"{_SERVICE}/Allows", allows_request(team, model), pb.AllowsResponse)
         require(reply.reason != pb.REASON_NO_POLICY, f"pdp holds no policy for {team}")
         return reply.allowed, call
+
+    def json_question(self, team, model):
+        """The path, the request, and the reply's field that holds the verdict."""
+        return f"{_SERVICE}/Allows", {"caller": {"team": team}, "model": model}, "allowed"
+
+    def json_allows_call(self, round_number):
+        path, request, _ = self.json_question(*workload.question(self.team_of_round(round_number)))
+        reply, call = self.json_call(path, request)
+        require(reply["allowed"], f"pdp denied {request}")
+        return call
+
+    def on_grpcio(self, call):
+        """The same gRPC call, to `listen`."""
+        return replace(call, url=call.url.replace(self.address, self.grpcio_address))
 
     def ask_many(self, questions):
         request = pb.DecideRequest(questions=[pb.Question(allows=allows_request(*each)) for each in questions])

@@ -10,7 +10,7 @@ POLICIES = 40
 
 
 def test_every_server_is_given_the_same_allow_lists():
-    data = json.loads(workload.opa_data(POLICIES))["teams"]
+    data = json.loads(workload.opa_data(range(POLICIES)))["teams"]
     documents = list(yaml.safe_load_all(workload.pdp_file(range(POLICIES))))
     assert len(data) == len(documents) == POLICIES
     for number, document in enumerate(documents):

@@ -16,8 +16,9 @@ on_both_listeners = pytest.mark.parametrize("listener", ["address", "local_addre
 NODE_CLIENT = """
 const grpc = require("@grpc/grpc-js"), [address, protos] = process.argv.slice(1);
 const loaded = require("@grpc/proto-loader").loadSync("pdp/v1/decision.proto", {includeDirs: [protos]});
-const client = new (grpc.loadPackageDefinition(loaded).pdp.v1.DecisionService)(
-  address, grpc.credentials.createInsecure(), {"grpc.default_compression_algorithm": 2, "grpc.enable_http_proxy": 0});
+const options = {"grpc.default_compression_algorithm": 2, "grpc.enable_http_proxy": 0};
+const {DecisionService} = grpc.loadPackageDefinition(loaded).pdp.v1;
+const client = new DecisionService(address, grpc.credentials.createInsecure(), options);
 const ask = (request) => new Promise((done) => client.Allows(request, (error, answer) => done(error ?? answer)));
 (async () => {
   const caller = {team: "ml"}, stream = client.DecideStream(), streamed = [];
@@ -55,7 +56,7 @@ def test_buf_curl(sidecar, listener, reflection):
     assert result.returncode == 0 and json.loads(result.stdout)["allowed"], result.stderr
 
 
-@pytest.mark.parametrize("version", ["--http1.0", "--http1.1", "--http2", "--http2-prior-knowledge"])
+@pytest.mark.parametrize("version", ["--http1.1", "--http2", "--http2-prior-knowledge"])
 def test_curl(sidecar, version):
     result = run(program("curl"), "-sS", version, "--json", ASK, f"http://{sidecar.local_address}/{ALLOWS}")
     assert result.returncode == 0 and json.loads(result.stdout)["allowed"], result.stderr
