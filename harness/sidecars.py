@@ -113,6 +113,8 @@ class Sidecar(_Reachable):
         self.folder = Path(config_file).parent
         environ = {"PDP_ADMIN_TOKEN": TOKEN, **(env or {})}
         self.app = App(load_settings(str(config_file), {}, environ), environ, clock)
+        if clock is not time:  # PostgreSQL's own clock cannot be moved.
+            self.app.state.database.clock = clock.time
         self.app.start()
         self._running = True
         admin, probes, local = self.app.admin, self.app.probes, self.app.local

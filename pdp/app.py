@@ -21,6 +21,7 @@ from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.state import State
+from pdp.live.upkeep import Upkeep
 from pdp.server import limits
 from pdp.server.admin import AdminService
 from pdp.server.health import Health
@@ -31,6 +32,7 @@ from pdp.server.tls import Certificates
 from pdp.server.tokens import Tokens
 from pdp.settings import Settings
 from pdp.store.database import Database
+from pdp.store.ledger.renewals import DatabaseLedger
 
 if TYPE_CHECKING:
     from pdp.server.local.listener import LocalListener
@@ -62,10 +64,13 @@ class App:
         self.files = FileChannel(settings.loader(), settings.deployment, clock)
         holder = self.files.holder
         database = database or _open_database(config)
+        if database.kind == "sqlite":
+            database.clock = clock.time
         readings = Readings(holder, database, clock)
         resolver = Resolver(database, holder, readings, config.ttl, clock)
-        meter = LiveMeter(holder, readings, database, clock)
-        self.state = State(clock, holder, self.files.source, database, resolver, readings, meter)
+        meter = LiveMeter(holder, readings, DatabaseLedger(database), clock, Path(config.state_dir))
+        upkeep = Upkeep(database, holder, meter, clock)
+        self.state = State(clock, holder, self.files.source, database, resolver, readings, meter, upkeep)
         self.decision_log = None if config.decision_log == OFF else DecisionLog(config.decision_log, clock)
         self.engine = Engine(self.state, self.decision_log)
         self._metrics = Metrics(self.state, self.engine.recorder)
@@ -79,6 +84,7 @@ class App:
         ]
         services = [service for listener in self._listeners for service in listener.services]
         self.health = Health(self.state, services, config.require_database)
+        meter.on_change = self.health.update
         self.decisions.bind(config.listen, config, certificates)
         if self.admin:
             self.admin.bind([config.admin_listen], config, certificates)
@@ -89,7 +95,11 @@ class App:
         )
 
         self._watching = Loop("files", self.files.step)
-        self._ending = Loop("overrides", lambda: holder.end_overrides(clock.time()))
+        self._chores = [
+            Loop("overrides", lambda: holder.end_overrides(meter.now())),
+            Loop("journal", meter.keepers.tidy),
+            Loop("upkeep", upkeep.step),
+        ]
         self._resolving = Loop("resolver", self.refresh)
         self._flushing = [meter.loop, Loop("readings", readings.save, readings.save)]
         if self.decision_log:
@@ -100,7 +110,8 @@ class App:
             self.probes.start()
         # Before the first call is answered, so that a restart does not briefly forget what the database holds.
         self._resolving.start_after(self.refresh())
-        for loop in (self._watching, self._ending, *self._flushing):
+        self.state.meter.open()
+        for loop in (self._watching, *self._chores, *self._flushing):
             loop.start()
         for listener in self._listeners:
             listener.start(self.health)
@@ -131,7 +142,7 @@ class App:
         deadline = time.monotonic() + _STOP_SECONDS
         for stopped in [listener.stop() for listener in self._listeners]:
             stopped.wait()
-        for loop in (self._watching, self._ending, self._resolving, *self._flushing):
+        for loop in (self._watching, *self._chores, self._resolving, *self._flushing):
             loop.stop()
         if self.probes:
             self.probes.stop()

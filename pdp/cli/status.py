@@ -9,7 +9,7 @@ from pdp.v1 import decision_pb2 as pb
 
 @with_remote
 def status(remote: Remote) -> None:
-    """Show a running sidecar's state. Exits 1 if its files or its database are failing."""
+    """Show a running sidecar's state. Exits 1 if its files, its database or its metering are failing."""
     state: pb.StatusResponse = remote.call("Status", pb.StatusRequest())
     if remote.as_json:
         print_json(state)
@@ -21,15 +21,16 @@ def status(remote: Remote) -> None:
             ("policies", f"{state.policies:,}"),
             ("files", _source_text(state.files)),
             ("database", f"{state.database_kind}, {_source_text(state.database)}"),
+            ("metering", _source_text(state.metering, "renewed")),
             ("usage caps", caps),
             ("serving revision", state.serving_revision),
             *(("warning", warning) for warning in state.warnings),
         ]
         print_table(["", ""], rows)
-    if state.files.error or state.database.error:
+    if state.files.error or state.database.error or state.metering.error:
         raise typer.Exit(1)
 
 
-def _source_text(source: pb.SourceStatus) -> str:
-    loaded = f"loaded {when(source.last_success)}" if source.HasField("last_success") else "never loaded"
+def _source_text(source: pb.SourceStatus, verb: str = "loaded") -> str:
+    loaded = f"{verb} {when(source.last_success)}" if source.HasField("last_success") else f"never {verb}"
     return f"FAILING, {loaded}\n{source.error}" if source.error else loaded

@@ -38,6 +38,12 @@ class Scope(NamedTuple):
     # Sorted allow-list entries with aliases resolved. Empty is every model.
     models: tuple[str, ...] = ()
 
+    def covers(self, team: str, user: str, model: str) -> bool:
+        """Whether a usage record is in this scope. A record does not say who was in a group."""
+        return (
+            not self.group and self.team in (None, team) and self.user in (None, user) and self.covers_model(model)
+        )
+
     def covers_model(self, model: str) -> bool:
         return not self.models or any(
             model.startswith(entry[:-1]) if entry.endswith("*") else model == entry for entry in self.models

@@ -1,27 +1,39 @@
 """MeterService."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from datetime import timedelta
-from math import ceil
+from functools import partial
+from typing import Any
 
 from pdp.core.errors import Invalid
-from pdp.core.metering.admission import Admission, Request, check_amount
+from pdp.core.metering.admission import Admission
+from pdp.core.metering.calls import Request
+from pdp.core.metering.charges import Pricing
 from pdp.core.names import MAX_NAME, check_name
+from pdp.core.prices import Price
+from pdp.core.rules import Dimension
 from pdp.core.snapshot import Snapshot
-from pdp.engine import records, wire
-from pdp.engine.methods import blocks, may_wait, then
+from pdp.engine import meter_wire, records, wire
+from pdp.engine.methods import Answer, blocks, may_wait, then
 from pdp.engine.recorder import Recorder
+from pdp.live import prices
+from pdp.live.standing import standing
 from pdp.live.state import State
 from pdp.store import usage
 from pdp.v1 import meter_pb2 as pb
-from pdp.v1.decision_pb2 import Reason
+
+_ONLY_ADMIT = {Dimension.SCOPED_LIMITS, Dimension.CONCURRENCY}
 
 
 class Metering:
     def __init__(self, state: State, recorder: Recorder) -> None:
         self._state = state
+        self._meter = state.meter
         self._count = recorder.count
         self._log = recorder.log
+        self._pricing = Pricing(self._price_now, state.holder.snapshot.deployment.count_cache_reads)
+        self._decisions = recorder.decisions
+        state.warners.append(self._unenforced)
 
     def release(self, request: pb.AdmitRequest, response: pb.AdmitResponse) -> None:
         """Give back an admission that its caller never received. With a request id, a retry may be using it."""
@@ -33,54 +45,122 @@ class Metering:
         self, request: pb.AdmitRequest, *, method: str = "Admit", wants_ticket: bool = True
     ) -> pb.AdmitResponse | Future[pb.AdmitResponse]:
         """A gateway adapter gives its own `method`, for metrics and the log."""
-        snapshot, estimate = self._state.holder.snapshot, request.estimate
-        asked = Request(
-            wire.caller_of(snapshot, request.caller),
-            request.model,
-            check_amount(estimate.tokens, "estimate.tokens"),
-            check_amount(estimate.micro_usd, "estimate.micro_usd"),
-            request.request_id and check_name(request.request_id, "request_id"),
-            wants_ticket,
+        snapshot = self._state.holder.snapshot
+        estimates = meter_wire.estimates_of(snapshot, request)
+        priced = [each.model for each in estimates if each.kinds and each.micro_usd is None]
+        if priced and (loading := prices.awaited(snapshot, priced)):
+            return _after(loading, partial(self.Admit, request, method=method, wants_ticket=wants_ticket))
+        asked = meter_wire.request_of(snapshot, request, estimates, self._price_now, wants_ticket)
+        outcome = self._meter.admit(
+            snapshot, asked, request.credential and check_name(request.credential, "credential")
         )
-        credential = request.credential and check_name(request.credential, "credential")
-        outcome = self._state.meter.admit(snapshot, asked, credential)
+        with_kinds = any(each.kinds for each in estimates)
         if isinstance(outcome, Future):
-            return then(outcome, lambda admission: self._answer(snapshot, method, request, admission))
-        return self._answer(snapshot, method, request, outcome)
+            return then(outcome, partial(self._answer, snapshot, method, request, asked if with_kinds else None))
+        return self._answer(snapshot, method, request, asked if with_kinds else None, outcome)
 
     def Settle(self, request: pb.SettleRequest) -> pb.SettleResponse:
-        if not 0 < len(request.ticket) <= MAX_NAME:
-            raise Invalid("ticket must be one that Admit gave")
-        used = request.used
-        self._state.meter.settle(
-            request.ticket,
-            check_amount(used.tokens, "used.tokens") if used.HasField("tokens") else None,
-            check_amount(used.micro_usd, "used.micro_usd") if used.HasField("micro_usd") else None,
+        snapshot = self._state.holder.snapshot
+        reference = request.reference and check_name(request.reference, "reference")
+        if reference and not request.estimated:
+            raise Invalid("reference needs estimated: only an estimate can be corrected")
+        used = meter_wire.used_of(snapshot, request)
+        settled = self._meter.settle(_ticket(request.ticket), used, request.estimated, reference, self._pricing)
+        if settled is None:
+            return pb.SettleResponse()
+        tab, charges = settled
+        micro_usd = sum([spend.micro_usd for _, spend in charges])
+        self._count("Settle", True, "settled")
+        if self._log:
+            self._log.write(snapshot, records.of_settle(request, tab.team, tab.user, tab.models[0].name, micro_usd))
+        return pb.SettleResponse(micro_usd=micro_usd)
+
+    def Extend(self, request: pb.ExtendRequest, *, if_lost: pb.SettleRequest | None = None) -> pb.ExtendResponse:
+        """An adapter inside this process says, in `if_lost`, what to charge should the process end first."""
+        snapshot = self._state.holder.snapshot
+        so_far = () if if_lost is None else meter_wire.used_of(snapshot, if_lost)
+        self._meter.extend(_ticket(request.ticket), so_far, self._pricing)
+        if self._log:
+            self._log.write(snapshot, records.of_extend(request))
+        return pb.ExtendResponse()
+
+    @blocks
+    def Correct(self, request: pb.CorrectRequest) -> pb.CorrectResponse:
+        snapshot, reference = self._state.holder.snapshot, check_name(request.reference, "reference")
+        corrected = self._meter.correct(reference, meter_wire.used_of(snapshot, request), self._pricing)
+        if corrected and self._log:
+            self._log.write(snapshot, records.of_correct(request))
+        return pb.CorrectResponse(corrected=corrected)
+
+    @blocks
+    def Standing(self, request: pb.StandingRequest) -> pb.StandingResponse:
+        snapshot = self._state.holder.snapshot
+        admit = pb.AdmitRequest(caller=request.caller, model=request.model or "any", estimate=request.estimate)
+        estimates = meter_wire.estimates_of(snapshot, admit)
+        asked = meter_wire.request_of(snapshot, admit, estimates, self._price_now, wants_ticket=True)
+        credential = request.credential and check_name(request.credential, "credential")
+        asked = asked if request.model else asked._replace(models=())
+        admission = standing(self._meter, self._state.database, snapshot, asked, credential)
+        # As from Admit, the answer has only the limit that refused.
+        refusing = (
+            admission.limits[:1]
+            if admission.limits and admission.denied_by == admission.limits[0].limit.source
+            else ()
         )
-        return pb.SettleResponse()
+        answer = meter_wire.admit_response(admission._replace(limits=refusing), snapshot.id)
+        limits = map(meter_wire.standing_message, admission.limits)
+        return pb.StandingResponse(limits=limits, admission=answer, snapshot=snapshot.id)
 
     @blocks
     def TeamUsage(self, request: pb.TeamUsageRequest) -> pb.TeamUsageResponse:
-        team, now = check_name(request.team, "team"), self._state.clock.time()
-        [found] = self._state.database.read(lambda connection: usage.of_teams(connection, [team], now))
+        team, today = check_name(request.team, "team"), self._meter.today()
+        [found] = self._state.database.read(lambda connection: usage.of_teams(connection, [team], today))
         return pb.TeamUsageResponse(usage=wire.usage_message(found))
 
+    def _unenforced(self) -> Iterator[str]:
+        snapshot = self._state.holder.snapshot
+        asked = any(method in ("Allows", "TeamLimits") for method, _, _ in list(self._decisions))
+        if asked and not self._meter.admits and snapshot.admit_teams and _ONLY_ADMIT & snapshot.deployment.enforces:
+            yield "limits are held that only Admit enforces, and decisions have been asked for, but no Admit"
+
+    def _price_now(self, model: str) -> Price | None:
+        return prices.price_of(self._state.holder.snapshot, model, self._meter.now())
+
     def _answer(
-        self, snapshot: Snapshot, method: str, request: pb.AdmitRequest, admission: Admission
+        self,
+        snapshot: Snapshot,
+        method: str,
+        request: pb.AdmitRequest,
+        priced: Request | None,
+        admission: Admission,
     ) -> pb.AdmitResponse:
-        response = pb.AdmitResponse(
-            allowed=admission.allowed,
-            reason=Reason.ValueType(admission.reason),
-            ticket=admission.ticket,
-            snapshot=snapshot.id,
-        )
-        if admission.warnings:
-            response.warnings.extend(admission.warnings)
-        if not admission.allowed:
-            response.http_status, response.message = admission.http_status, admission.message
-            if admission.retry_after is not None:
-                response.retry_after.FromTimedelta(timedelta(milliseconds=ceil(admission.retry_after * 1000)))
+        response = meter_wire.admit_response(admission, snapshot.id)
+        if priced:
+            response.priced, response.reserved_micro_usd = True, priced.micro_usd
         self._count(method, admission.allowed, wire.REASON_LABELS[admission.reason], len(admission.warnings))
         if self._log:
             self._log.write(snapshot, records.of_admit(snapshot, method, request, response, admission.denied_by))
         return response
+
+
+def _after(loading: Future[Any], admit: Callable[[], Answer | Future[Answer]]) -> Future[Answer]:
+    """Once prices are loaded, the Admit may have to wait again, for a lease."""
+    answer: Future[Answer] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def follow(done: Future[Any]) -> None:
+        if error := done.exception():
+            answer.set_exception(error)
+        elif isinstance(result := done.result(), Future):
+            result.add_done_callback(follow)
+        else:
+            answer.set_result(result)
+
+    then(loading, lambda _: admit()).add_done_callback(follow)
+    return answer
+
+
+def _ticket(text: str) -> str:
+    if not 0 < len(text) <= MAX_NAME:
+        raise Invalid("ticket must be one that Admit gave")
+    return text

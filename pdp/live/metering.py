@@ -1,145 +1,271 @@
-"""The meter with a lock, a clock and the database around it."""
+"""The meters with a lock, a clock and the ledger around them."""
 
-import secrets
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from threading import Lock, Timer
+from datetime import date
+from math import inf
+from pathlib import Path
+from threading import Condition, Lock
 
-from pdp.core.errors import Unavailable
-from pdp.core.metering.admission import Admission, Now, Request, screen
+from pdp.core.errors import NotFound, Stale, Unavailable
+from pdp.core.metering.admission import Admission, screen
+from pdp.core.metering.calls import Key, Now, Request, Tab, Usage
+from pdp.core.metering.charges import Charge, Pricing
+from pdp.core.metering.ledger import Ledger, Renewal
 from pdp.core.metering.meter import Meter, Waiter
+from pdp.core.metering.schedule import RETRY_SECONDS
+from pdp.core.periods import day_of
 from pdp.core.snapshot import Snapshot
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
+from pdp.live.keepers import Keeper, Keepers
 from pdp.live.loop import Loop
 from pdp.live.readings import Readings
 from pdp.live.source import Source
-from pdp.store import leases
-from pdp.store.database import Database
+from pdp.live.waiting import TOP_UP_SECONDS, WaitingRoom
 
-TOP_UP_SECONDS = 1.0
 # Between two renewals, which bounds the load that one sidecar can put on the database.
 _GAP_SECONDS = 0.01
-_PRUNE_SECONDS = 6 * 3600
+_SKEW_SECONDS = 30
+# How long a start or a stop may spend on reports. The journal keeps the rest.
+_DRAIN_SECONDS = 4
 
 
 class LiveMeter:
-    def __init__(self, holder: Holder, readings: Readings, database: Database, clock: Clock) -> None:
+    def __init__(
+        self, holder: Holder, readings: Readings, ledger: Ledger, clock: Clock, state_dir: Path | None = None
+    ) -> None:
         self.source = Source("metering")
+        # Called when the source starts or stops failing.
+        self.on_change: Callable[[], None] = lambda: None
+        self.lock = Lock()
+        self.keepers = Keepers(state_dir, self.lock)
         self.loop = Loop("meter", self._step, self.close)
-        self.waits = 0
-        self.top_ups = 0
+        self.waits = self.top_ups = self.admits = 0
         self._holder = holder
         self._readings = readings
-        self._database = database
+        self._ledger = ledger
         self._clock = clock
-        self._boot_id = secrets.token_hex(12)
-        self._meter = Meter(secret=secrets.token_bytes(32))
-        self._lock = Lock()
-        # In the order of arrival, each with the moment at which to give up on the database.
-        self._waiting: dict[Waiter, tuple[Future[Admission], float]] = {}
-        self._timer: Timer | None = None
-        self._prune_at = clock.monotonic() + _PRUNE_SECONDS * secrets.randbelow(100) / 100
+        self._room = WaitingRoom(self.lock, self._give_up)
+        self._reported = Condition(self.lock)
+        # The database's time less this machine's monotonic clock, once it is known.
+        self._epoch: float | None = None
+        self._wakes_at = self._confirm_at = -inf
+        self._failures, self._reports_fail = 0, False
+
+    @property
+    def holder(self) -> str:
+        return self.keepers.own.meter.books.holder_id
 
     @property
     def open_tickets(self) -> int:
-        return len(self._meter.tickets)
+        return sum(len(keeper.meter.books.tickets) for keeper in self.keepers)
+
+    def now(self) -> float:
+        """By the database's clock, which decides periods."""
+        return self.moment().wall
+
+    def today(self) -> date:
+        return day_of(self.now(), self._holder.snapshot.deployment.timezone)
+
+    def moment(self) -> Now:
+        monotonic = self._clock.monotonic()
+        return Now(self._clock.time() if self._epoch is None else self._epoch + monotonic, monotonic)
+
+    def warnings(self) -> list[str]:
+        warnings = self.keepers.warnings()
+        if self.source.error:
+            warnings.insert(0, f"usage cannot be reported, nor leases renewed: {self.source.error}")
+        if abs(ahead := self._clock.time() - self.now()) > _SKEW_SECONDS:
+            side = "ahead of" if ahead > 0 else "behind"
+            warnings.append(
+                f"this machine's clock is {abs(ahead):,.0f} s {side} the database's, which periods follow"
+            )
+        return warnings
+
+    def screen(self, snapshot: Snapshot, request: Request, credential: str) -> Admission:
+        readings = self._readings.of(credential) if credential else ()
+        return screen(snapshot, request, readings, self._clock.time() if readings else 0)
 
     def admit(self, snapshot: Snapshot, request: Request, credential: str = "") -> Admission | Future[Admission]:
-        screened = screen(snapshot, request, self._readings.of(credential), self._clock.time())
-        with self._lock:
-            now = self._now()
-            outcome = self._meter.admit(snapshot, request, screened, now)
-            self._wake_if_due(now)
-            return self._enqueue(outcome) if isinstance(outcome, Waiter) else outcome
+        screened = self.screen(snapshot, request, credential)
+        with self.lock:
+            self.admits += 1
+            meter = self.keepers.own.meter
+            for keeper in self.keepers.adopted if request.request_id else ():
+                if earlier := keeper.meter.earlier(request, screened):
+                    return earlier
+            outcome = meter.admit(snapshot, request, screened, self.moment())
+            if isinstance(outcome, Waiter):
+                self.waits += 1
+                self.loop.wake()
+                return self._room.enter(outcome)
+            self._wake_if_due(meter)
+            return outcome
 
-    def settle(self, ticket: str, tokens: int | None, micro_usd: int | None) -> None:
-        with self._lock:
-            now = self._now()
-            self._meter.settle(ticket, tokens, micro_usd, now)
-            self._wake_if_due(now)
+    def settle(
+        self, ticket: str, used: Sequence[Usage], guessed: bool, reference: str, pricing: Pricing
+    ) -> tuple[Tab, tuple[Charge, ...]] | None:
+        with self.lock:
+            if (meter := self.keepers.holding(ticket)) is None:
+                return None
+            settled = meter.settle(ticket, used, guessed, reference, pricing, self.moment())
+            self._wake_if_due(meter)
+            return settled
 
-    def ledger_corrected(self, team: str) -> None:
-        with self._lock:
-            self._meter.distrust(team, self._now())
-        self.loop.wake()
+    def extend(self, ticket: str, so_far: Sequence[Usage], pricing: Pricing) -> None:
+        with self.lock:
+            if (meter := self.keepers.holding(ticket)) is None:
+                raise NotFound("ticket is not open: it has been settled")
+            meter.extend(ticket, so_far, pricing, self.moment())
 
-    def renew(self) -> bool:
-        """Send one renewal, if one is due. Only one thread may call this."""
-        with self._lock:
-            renewal = self._meter.renewal(self._holder.snapshot, self._now())
-        if renewal is None:
-            self._answer_waiters()
+    def correct(self, reference: str, used: Sequence[Usage], pricing: Pricing) -> bool:
+        """Uses the database, where the charge waits for whichever sidecar sees the real usage."""
+        with self._reported:
+            if not self._reported.wait_for(lambda: not self._has_unsent(reference), TOP_UP_SECONDS):
+                raise Unavailable("the database is unavailable: the charge to correct has not reached it yet")
+        if (parked := self._ledger.unpark(reference)) is None:
             return False
-        grants = None
-        try:
-            grants = self._database.write(lambda connection: leases.renew(connection, self._boot_id, renewal))
-            self.source.succeeded(self._clock.time())
-            self.top_ups += renewal.awaited
-        except Unavailable as error:
-            self.source.failed(str(error))
-        finally:
-            with self._lock:
-                if grants is None:
-                    self._meter.failed(renewal, self._holder.snapshot, self._now())
-                else:
-                    self._meter.renewed(renewal, grants, self._holder.snapshot, self._now())
-            self._answer_waiters()
+        with self.lock:
+            self.keepers.own.meter.correct(parked, used, pricing, self.moment())
+        self.loop.wake()
         return True
 
+    def flush(self, seconds: float = 30) -> bool:
+        """Report what is settled now, not at the next interval. Says whether that was done in time."""
+        with self._reported:
+            for keeper in self.keepers:
+                keeper.meter.shares.schedule.ask((), -inf)
+            self.loop.wake()
+            return self._reported.wait_for(
+                lambda: all(keeper.meter.is_settled_up for keeper in self.keepers), seconds
+            )
+
+    def ledger_corrected(self) -> None:
+        with self.lock:
+            self.keepers.own.meter.forget_balances(self.moment())
+        self.loop.wake()
+
+    def take_spent(self) -> set[Key]:
+        """The budgets and quotas that have refused a call as spent, since this was last asked."""
+        with self.lock:
+            meter = self.keepers.own.meter
+            spent, meter.spent = meter.spent, set()
+            return spent
+
+    def open(self) -> None:
+        """Before the first call: learn the database's time, and finish what earlier processes left."""
+        self.keepers.open(self.moment())
+        self._drain(lambda: False)
+
     def close(self) -> None:
-        with self._lock:
-            self._meter.close(self._holder.snapshot, self._now())
-        self._answer_waiters()
-        while self.renew():  # A failure ends it, since the retry is not yet due.
-            pass
+        with self.lock:
+            for keeper in self.keepers:
+                keeper.meter.close(self._holder.snapshot, self.moment())
+        self._room.answer()
+        self._drain(lambda: any(keeper.meter.shares.schedule.busy for keeper in self.keepers))
+        with self.lock:
+            self.keepers.close()
+
+    def renew(self) -> bool:
+        """Send each renewal that is due, and say whether there was any. Only one thread may call this."""
+        sent = [self._renew(keeper) if keeper.confirmed else self._confirm(keeper) for keeper in self.keepers]
+        return any(sent)
+
+    def _renew(self, keeper: Keeper) -> bool:
+        meter, grants = keeper.meter, None
+        with self.lock:
+            sent = self.moment()
+            renewal = meter.renewal(self._holder.snapshot, sent)
+            if renewal is None and keeper is not self.keepers.own and keeper.is_finished:
+                self.keepers.retire(keeper)
+        try:
+            if renewal:
+                grants = self._ledger.renew(renewal)
+                self._succeeded(renewal, grants.now, sent.monotonic)
+        except Unavailable as error:
+            self._failed(renewal, str(error))
+        except Stale as error:
+            with self.lock:
+                self.keepers.disown(keeper, str(error))
+                meter.close(self._holder.snapshot, self.moment())
+        finally:
+            with self._reported:
+                if renewal and grants:
+                    meter.renewed(renewal, grants, self._holder.snapshot, self.moment())
+                elif renewal:
+                    meter.failed(renewal, self._holder.snapshot, self.moment())
+                self._reported.notify_all()
+            self._room.answer()
+        return renewal is not None
+
+    def _confirm(self, keeper: Keeper) -> bool:
+        books = keeper.meter.books
+        if self._clock.monotonic() < self._confirm_at:
+            return False
+        try:
+            leased = self._ledger.adopt(books.holder_id, books.generations, books.last_batch)
+        except Unavailable:  # The own meter's renewals report the outage.
+            self._confirm_at = self._clock.monotonic() + RETRY_SECONDS
+            return False
+        except Stale as error:
+            with self.lock:
+                self.keepers.disown(keeper, str(error))
+            return False
+        with self.lock:
+            keeper.confirmed = True
+            keeper.meter.inherit(leased, self.moment())
+        return True
+
+    def _succeeded(self, renewal: Renewal, database_now: float, sent_at: float) -> None:
+        # After a pause, the time in the reply is no longer now.
+        if (now := self._clock.monotonic()) - sent_at < 2 or self._epoch is None:
+            self._epoch = database_now - now
+        self.top_ups += renewal.awaited
+        # On a full disk a renewal that adds no row may still work.
+        self._reports_fail &= not renewal.batch and not all(keeper.meter.is_settled_up for keeper in self.keepers)
+        if not self._reports_fail:
+            was_failing, self._failures = self.source.error, 0
+            self.source.succeeded(self._clock.time())
+            if was_failing:
+                self.on_change()
+
+    def _failed(self, renewal: Renewal | None, error: str) -> None:
+        self._reports_fail |= bool(renewal and renewal.batch)
+        self._failures += 1
+        if self._failures > 1:  # The first is tried again at once.
+            self.source.failed(error)
+            self.on_change()
+
+    def _drain(self, worth_waiting: Callable[[], bool]) -> None:
+        """A failing database ends it, since the retry is not yet due."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while time.monotonic() < deadline:
+            if not self.renew():
+                if not worth_waiting():
+                    return
+                time.sleep(_GAP_SECONDS)
 
     def _step(self) -> float:
+        self._wakes_at = -inf
         if self.renew():
             time.sleep(_GAP_SECONDS)
-        now = self._clock.monotonic()
-        if now >= self._prune_at:
-            self._prune_at = now + _PRUNE_SECONDS
-            with suppress(Unavailable):
-                self._database.write(leases.prune)
-        with self._lock:
+        with self.lock:
+            now = self._clock.monotonic()
             # At least every second, so that tickets lapse on time.
-            return min(1, max(0, self._meter.due_at - now))
+            self._wakes_at = min(now + 1, *(keeper.meter.due_at for keeper in self.keepers if keeper.confirmed))
+            return max(0, self._wakes_at - now)
 
-    def _enqueue(self, waiter: Waiter) -> Future[Admission]:
-        self.waits += 1
-        self._waiting[waiter] = Future(), time.monotonic() + TOP_UP_SECONDS
-        if not self._timer:
-            self._check_in(TOP_UP_SECONDS)
-        return self._waiting[waiter][0]
+    def _give_up(self, overdue: Sequence[Waiter]) -> None:
+        self.keepers.own.meter.give_up(overdue, self._holder.snapshot, self.moment())
 
-    def _check_in(self, seconds: float) -> None:
-        """One timer serves every waiter. The meter's own thread cannot, since a hung database holds it."""
-        self._timer = Timer(seconds, self._give_up_if_overdue)
-        self._timer.daemon = True
-        self._timer.start()
+    def _has_unsent(self, reference: str) -> bool:
+        books = (keeper.meter.books for keeper in self.keepers)
+        return any(reference in each.parked or (each.sent and reference in each.sent.parked) for each in books)
 
-    def _give_up_if_overdue(self) -> None:
-        with self._lock:
-            self._timer = None
-            if oldest := next(iter(self._waiting.values()), None):
-                if (left := oldest[1] - time.monotonic()) > 0:
-                    self._check_in(left)
-                else:
-                    self._meter.give_up(self._holder.snapshot, self._now())
-        self._answer_waiters()
-
-    def _answer_waiters(self) -> None:
-        with self._lock:
-            decided = [(self._waiting.pop(each)[0], each.outcome) for each in list(self._waiting) if each.outcome]
-        # Outside the lock, since whoever waits may go straight on to Settle.
-        for future, admission in decided:
-            future.set_result(admission)
-
-    def _wake_if_due(self, now: Now) -> None:
-        if self._meter.asking and self._meter.due_at <= now.monotonic:
+    def _wake_if_due(self, meter: Meter) -> None:
+        schedule = meter.shares.schedule
+        if schedule.ask_at < self._wakes_at and schedule.retry_at < self._wakes_at:
+            self._wakes_at = -inf
             self.loop.wake()
-
-    def _now(self) -> Now:
-        return Now(self._clock.time(), self._clock.monotonic())

@@ -1,6 +1,7 @@
 """The running parts of one sidecar, as the services see them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
@@ -8,6 +9,7 @@ from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
 from pdp.live.resolver import Resolver
 from pdp.live.source import Source
+from pdp.live.upkeep import Upkeep
 from pdp.store.database import Database
 
 _MAX_WARNINGS = 100
@@ -22,11 +24,15 @@ class State:
     resolver: Resolver
     readings: Readings
     meter: LiveMeter
+    upkeep: Upkeep
+    # Parts above this layer that have warnings of their own.
+    warners: list[Callable[[], Iterable[str]]] = field(default_factory=list)
 
     def warnings(self) -> list[str]:
-        warnings = [*self.files.warnings, *self.resolver.source.warnings, *self.holder.snapshot.warnings]
-        if self.meter.source.error:
-            warnings.insert(0, f"usage cannot be reported, nor leases renewed: {self.meter.source.error}")
+        warnings = [*self.meter.warnings(), *(warning for warner in self.warners for warning in warner())]
+        if self.upkeep.source.error:
+            warnings.append(f"old leases and usage records cannot be pruned: {self.upkeep.source.error}")
+        warnings += [*self.files.warnings, *self.resolver.source.warnings, *self.holder.snapshot.warnings]
         if len(warnings) > _MAX_WARNINGS:
             warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more"]
         return warnings

@@ -11,7 +11,8 @@ from pdp.core.names import quoted
 from pdp.live.state import State
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
-_NEED_THE_DATABASE = {"pdp.v1.AdminService", "pdp.v1.MeterService", "pdp.v1.ProjectService"}
+_METER_SERVICE = "pdp.v1.MeterService"
+_NEED_THE_DATABASE = {"pdp.v1.AdminService", _METER_SERVICE, "pdp.v1.ProjectService"}
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 
@@ -41,7 +42,7 @@ class Health:
             self.servicer.set(service, _NOT_SERVING)
 
     def update(self) -> None:
-        """Call it after each attempt to read the database.
+        """Call it after each attempt to read the database, and when metering starts or stops failing.
 
         Once ready, a sidecar stays so: database trouble must not take every gateway out of rotation at once.
         """
@@ -49,8 +50,9 @@ class Health:
         failing = resolver.failing
         if not self._stopping and not (failing and (resolver.contract_broken or self._require_database)):
             self.ready = True
+        down = _NEED_THE_DATABASE if failing else {_METER_SERVICE} if self._state.meter.source.error else ()
         for service, before in self._serving.items():
-            self._serving[service] = self.ready and not (failing and service in _NEED_THE_DATABASE)
+            self._serving[service] = self.ready and service not in down
             if self._serving[service] != before:
                 self.servicer.set(service, _SERVING if self._serving[service] else _NOT_SERVING)
                 self._tell_watchers()
@@ -95,7 +97,7 @@ class Health:
             "serving_revision": snapshot.serving_revision,
             "warnings": self._state.warnings(),
         }
-        for source in (self._state.files, self._state.resolver.source):
+        for source in (self._state.files, self._state.resolver.source, self._state.meter.source):
             age = source.age(now)
             report[source.name] = {"age_seconds": None if age is None else round(age, 3), "error": source.error}
         return report

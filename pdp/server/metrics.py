@@ -57,6 +57,11 @@ class Metrics(Collector):
         yield CounterMetricFamily("pdp_lease_top_ups", "Renewals that a request waited for.", meter.top_ups)
         yield CounterMetricFamily("pdp_lease_renewals", "Renewals that succeeded.", meter.source.successes)
         yield CounterMetricFamily("pdp_lease_failures", "Renewals that failed.", meter.source.failures)
+        upkeep = self._state.upkeep
+        forfeited = "Held by sidecars that stopped reporting, over all of the fleet's budgets."
+        yield GaugeMetricFamily("pdp_forfeited_micro_usd", forfeited, upkeep.forfeited_micro_usd)
+        estimated = "Charged this month, fleet-wide, for calls whose usage never arrived."
+        yield GaugeMetricFamily("pdp_estimated_micro_usd", estimated, upkeep.estimated_micro_usd)
         yield CounterMetricFamily("pdp_limit_warnings", "Warnings that Admit gave.", self._recorder.warnings)
         if log := self._recorder.log:
             yield CounterMetricFamily("pdp_decision_log_dropped", "Lines not written.", log.dropped)
@@ -86,6 +91,8 @@ class Metrics(Collector):
             reloads.add_metric([source.name, "failure"], source.failures)
             seconds = source.age(self._state.clock.time())
             age.add_metric([source.name], float("inf") if seconds is None else seconds)
+            failing.add_metric([source.name], bool(source.error))
+        for source in (self._state.meter.source, self._state.upkeep.source):
             failing.add_metric([source.name], bool(source.error))
         yield from (reloads, age, failing)
         yield GaugeMetricFamily("pdp_ttl_seconds", "The resolver's TTL.", self._state.resolver.ttl)

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, TypeVar
 
 from sqlalchemy import Connection
@@ -11,28 +11,42 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from pdp.core.errors import ContractBroken, Unavailable
 from pdp.store import contract, history, migrate
-from pdp.store.engines import SCHEMA, describe, is_conflict, open_engine, parse_url
+from pdp.store.engines import SCHEMA, describe, is_conflict, open_engine
 from pdp.store.migrations import MIGRATIONS
+from pdp.store.urls import parse_url
 
 Result = TypeVar("Result")
-Mode = Literal["read", "write", "serializable", "inspect", "migrate"]
+Mode = Literal["read", "write", "serializable", "brief", "inspect", "migrate"]
 
 MAX_ATTEMPTS = 10
 _RETRY_FOR_SECONDS = 3
 
-_TIMEOUTS = (
-    "SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '1s';"
-    " SET LOCAL idle_in_transaction_session_timeout = '10s'"
-)
 # psycopg reads times only in the ISO style.
-_SESSION = f"SET LOCAL search_path = {SCHEMA}; SET LOCAL DateStyle = ISO"
+_SESSION = {"search_path": SCHEMA, "DateStyle": "ISO"}
+_TIMEOUTS = {"statement_timeout": "5s", "lock_timeout": "1s", "idle_in_transaction_session_timeout": "10s"}
+# A sidecar that is paused within a renewal holds its locks for a second, and no other waits that long.
+_BRIEF = _TIMEOUTS | {"lock_timeout": "200ms", "idle_in_transaction_session_timeout": "1s"}
+
+
+def _beginning(isolation: str, timeouts: Mapping[str, str]) -> str:
+    settings = ", ".join(
+        f"set_config('{name}', '{value}', true)" for name, value in {**_SESSION, **timeouts}.items()
+    )
+    return f"SET TRANSACTION ISOLATION LEVEL {isolation}; SELECT {settings}"
+
+
 _POSTGRES_BEGIN: dict[Mode, str] = {
-    "read": f"REPEATABLE READ, READ ONLY; {_TIMEOUTS}",
-    "inspect": f"READ COMMITTED, READ ONLY; {_TIMEOUTS}",
-    "write": f"READ COMMITTED; {_TIMEOUTS}",
-    "serializable": f"SERIALIZABLE; {_TIMEOUTS}",
-    "migrate": "READ COMMITTED",
+    "read": _beginning("REPEATABLE READ, READ ONLY", _TIMEOUTS),
+    "inspect": _beginning("READ COMMITTED, READ ONLY", _TIMEOUTS),
+    "write": _beginning("READ COMMITTED", _TIMEOUTS),
+    "brief": _beginning("READ COMMITTED", _BRIEF),
+    "serializable": _beginning("SERIALIZABLE", _TIMEOUTS),
+    "migrate": _beginning("READ COMMITTED", {}),
 }
+
+
+class Locked(Unavailable):
+    """Someone else's transaction was in the way."""
 
 
 class Database:
@@ -46,6 +60,8 @@ class Database:
         self._unusable: str | None = "the database has not been reached since start"
         self.kind = self._engine.dialect.name
         self.waived: tuple[str, ...] = ()
+        # Stands in for the server's clock. SQLite has none but this machine's.
+        self.clock: Callable[[], float] | None = time.time if self.kind == "sqlite" else None
 
     def verify(self) -> None:
         """Check the contract, migrating SQLite first. Until this passes, no row is read or written."""
@@ -73,6 +89,10 @@ class Database:
     def write(self, work: Callable[[Connection], Result], serializable: bool = False) -> Result:
         return self._verified("serializable" if serializable else "write", work)
 
+    def briefly(self, work: Callable[[Connection], Result]) -> Result:
+        """A write that is tried once, and raises Locked rather than wait."""
+        return self._verified("brief", work)
+
     def unverified(self, mode: Mode, work: Callable[[Connection], Result]) -> Result:
         """Run `work` in one transaction, and again after a conflict."""
         give_up_at = time.monotonic() + (math.inf if mode == "migrate" else _RETRY_FOR_SECONDS)
@@ -82,8 +102,11 @@ class Database:
             try:
                 with self._engine.begin() as connection:
                     connection.exec_driver_sql(self._begin(mode))
+                    connection.info["clock"] = self.clock
                     return work(connection)
             except SQLAlchemyError as error:
+                if mode == "brief" and is_conflict(error):
+                    raise Locked(f"the database is unavailable: {describe(error)}") from None
                 if not is_conflict(error) or attempt == MAX_ATTEMPTS or time.monotonic() > give_up_at:
                     raise Unavailable(f"the database is unavailable: {describe(error)}") from None
             time.sleep(random.uniform(0, min(0.25, 0.005 * 2**attempt)))
@@ -99,4 +122,4 @@ class Database:
     def _begin(self, mode: Mode) -> str:
         if self.kind == "sqlite":
             return "BEGIN" if mode in ("read", "inspect") else "BEGIN IMMEDIATE"
-        return f"SET TRANSACTION ISOLATION LEVEL {_POSTGRES_BEGIN[mode]}; {_SESSION}"
+        return _POSTGRES_BEGIN[mode]

@@ -1,8 +1,7 @@
 """The tables as queries see them. Constraints, indexes and privileges are in the migrations."""
 
 import json
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import import_module
@@ -105,30 +104,39 @@ usage_leases = _table(
     sequence=BigInteger, used=BigInteger, held=BigInteger, expires_at=Instant,
 )
 rate_buckets = _table("rate_buckets", {"team": Text, "dimension": Text}, level=Double, updated_at=Instant)
-counter_totals = _table("counter_totals", {"scope": Text, "dimension": Text, "period": Text}, **_TOTAL)
+counter_totals = _table(
+    "counter_totals", {"scope": Text, "dimension": Text, "period": Text}, **_TOTAL, definition=Text,
+)
 counter_leases = _table(
     "counter_leases", {"scope": Text, "dimension": Text, "period": Text, "boot_id": Text}, held=BigInteger,
     expires_at=Instant,
 )
 counter_buckets = _table("counter_buckets", {"scope": Text, "dimension": Text}, level=Double, updated_at=Instant)
 
-usage_records = _table(
-    "usage_records", {"day": Text, "team": Text, "user_name": Text, "model": Text}, requests=BigInteger,
-    input_tokens=BigInteger, cache_read_tokens=BigInteger, cache_write_tokens=BigInteger, output_tokens=BigInteger,
-    tokens=BigInteger, micro_usd=BigInteger, estimated_micro_usd=BigInteger, estimated_tokens=BigInteger,
-)
+_SUMS = dict.fromkeys((
+    "requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "tokens", "micro_usd",
+    "estimated_micro_usd", "estimated_tokens",
+), BigInteger)
+usage_records = _table("usage_records", {"day": Text, "team": Text, "user_name": Text, "model": Text}, **_SUMS)
+usage_days = _table("usage_days", {"day": Text, "team": Text, "model": Text}, **_SUMS)
 lease_holders = _table("lease_holders", {"boot_id": Text}, generation=BigInteger, batch=BigInteger, seen_at=Instant)
 parked_charges = _table("parked_charges", {"reference": Text}, charge=Text, parked_at=Instant)
 usage_adjustments = _table("usage_adjustments", {"mutation_id": Text}, request=Text)
 # fmt: on
 
 
-def upsert(connection: Connection, table: Table, *, keep: bool = False, where: Any = None) -> Any:
+def insert_for(dialect: str, table: Table) -> Any:
+    """An insert that has ON CONFLICT."""
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+
+
+def upsert(connection: Connection | str, table: Table, *, keep: bool = False, where: Any = None) -> Any:
     """An insert that replaces the row with the same key, or with `keep` only locks it.
 
-    `where` is given the proposed row, and says whether it may replace the stored one.
+    A dialect's name may stand for the connection. `where` is given the proposed row, and says whether it may
+    replace the stored one.
     """
-    statement = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    statement = insert_for(connection if isinstance(connection, str) else connection.dialect.name, table)
     source = table.c if keep else statement.excluded
     return statement.on_conflict_do_update(
         index_elements=list(table.primary_key),
@@ -137,10 +145,16 @@ def upsert(connection: Connection, table: Table, *, keep: bool = False, where: A
     )
 
 
+def stand_in_clock(connection: Connection) -> Callable[[], float] | None:
+    """`Database.clock`."""
+    clock: Callable[[], float] | None = connection.info.get("clock")
+    return clock
+
+
 def database_now(connection: Connection) -> float:
     """The one clock that all sidecars share. SQLite's is the clock of this machine."""
-    if connection.dialect.name == "sqlite":
-        return round(time.time(), 6)
+    if clock := stand_in_clock(connection):
+        return round(clock(), 6)
     moment: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
     return moment.timestamp()
 

@@ -1490,6 +1490,11 @@ class AdjustUsageRequest(_message.Message):
     RELEASE_FORFEITED_FIELD_NUMBER: _builtins.int
     COMMENT_FIELD_NUMBER: _builtins.int
     MUTATION_ID_FIELD_NUMBER: _builtins.int
+    RELEASE_ESTIMATED_FIELD_NUMBER: _builtins.int
+    MONTH_FIELD_NUMBER: _builtins.int
+    SCOPE_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
     team: _builtins.str
     micro_usd: _builtins.int
     """Added to the month's spend; may be negative."""
@@ -1497,6 +1502,18 @@ class AdjustUsageRequest(_message.Message):
     comment: _builtins.str
     mutation_id: _builtins.str
     """Makes a retry safe."""
+    release_estimated: _builtins.bool
+    """Takes back what was charged for calls whose real usage never arrived."""
+    month: _builtins.str
+    """"2026-12"; defaults to the current month."""
+    window: _meter_pb2.Window.ValueType
+    """Of the counter. Defaults to a month for money, and a day for tokens."""
+    tokens: _builtins.int
+    """In place of micro_usd, for a token quota."""
+    @_builtins.property
+    def scope(self) -> _meter_pb2.Scope:
+        """In place of `team`. An amount goes to this scope's counter alone; a release covers every counter within it."""
+
     def __init__(
         self,
         *,
@@ -1505,10 +1522,15 @@ class AdjustUsageRequest(_message.Message):
         release_forfeited: _builtins.bool = ...,
         comment: _builtins.str = ...,
         mutation_id: _builtins.str = ...,
+        release_estimated: _builtins.bool = ...,
+        month: _builtins.str = ...,
+        scope: _meter_pb2.Scope | None = ...,
+        window: _meter_pb2.Window.ValueType = ...,
+        tokens: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["scope", b"scope"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "micro_usd", b"micro_usd", "mutation_id", b"mutation_id", "release_forfeited", b"release_forfeited", "team", b"team"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "micro_usd", b"micro_usd", "month", b"month", "mutation_id", b"mutation_id", "release_estimated", b"release_estimated", "release_forfeited", b"release_forfeited", "scope", b"scope", "team", b"team", "tokens", b"tokens", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1519,16 +1541,32 @@ class AdjustUsageResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     USAGE_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    FORFEITED_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    OTHER_FORFEITS_FIELD_NUMBER: _builtins.int
+    used: _builtins.int
+    """Of the counter that was named, in its unit."""
+    forfeited: _builtins.int
+    estimated: _builtins.int
+    other_forfeits: _builtins.int
+    """Counters outside the scope that have a forfeit in the month."""
     @_builtins.property
-    def usage(self) -> _meter_pb2.TeamUsage: ...
+    def usage(self) -> _meter_pb2.TeamUsage:
+        """If the scope has a team."""
+
     def __init__(
         self,
         *,
         usage: _meter_pb2.TeamUsage | None = ...,
+        used: _builtins.int = ...,
+        forfeited: _builtins.int = ...,
+        estimated: _builtins.int = ...,
+        other_forfeits: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimated", b"estimated", "forfeited", b"forfeited", "other_forfeits", b"other_forfeits", "usage", b"usage", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

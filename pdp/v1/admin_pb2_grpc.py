@@ -330,7 +330,7 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def AdjustUsage(self, request, context):
-        """Corrects this month's ledger, such as for spend from before the sidecar was adopted.
+        """Corrects the ledger, such as for spend from before the sidecar was adopted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -72,7 +72,7 @@ class AdminServiceStub:
     """The same, with every row."""
     ListUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]
     AdjustUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]
-    """Corrects this month's ledger, such as for spend from before the sidecar was adopted."""
+    """Corrects the ledger, such as for spend from before the sidecar was adopted."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]
 
 @_typing.type_check_only
@@ -117,7 +117,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """The same, with every row."""
     ListUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]  # type: ignore[assignment]
     AdjustUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]  # type: ignore[assignment]
-    """Corrects this month's ledger, such as for spend from before the sidecar was adopted."""
+    """Corrects the ledger, such as for spend from before the sidecar was adopted."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]  # type: ignore[assignment]
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -309,7 +309,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.AdjustUsageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.AdjustUsageResponse, _abc.Awaitable[_admin_pb2.AdjustUsageResponse]]:
-        """Corrects this month's ledger, such as for spend from before the sidecar was adopted."""
+        """Corrects the ledger, such as for spend from before the sidecar was adopted."""
 
     @_abc_1.abstractmethod
     def ListAudit(

@@ -285,7 +285,7 @@ class AdmitResponse(_message.Message):
 
     @_builtins.property
     def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___LimitStanding]:
-        """The limit that refused; with want_limits, all that apply."""
+        """The limit that refused. With want_limits, all others that apply follow it."""
 
     def __init__(
         self,
@@ -377,8 +377,6 @@ Global___SettleResponse: _TypeAlias = SettleResponse  # noqa: Y015
 
 @_typing.final
 class ExtendRequest(_message.Message):
-    """Keeps a long call's ticket from lapsing."""
-
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
@@ -413,8 +411,6 @@ Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
 
 @_typing.final
 class CorrectRequest(_message.Message):
-    """Replaces an estimated charge with real usage, once, on any sidecar."""
-
     DESCRIPTOR: _descriptor.Descriptor
 
     REFERENCE_FIELD_NUMBER: _builtins.int
@@ -582,8 +578,6 @@ Global___LimitStanding: _TypeAlias = LimitStanding  # noqa: Y015
 
 @_typing.final
 class StandingRequest(_message.Message):
-    """Lists every limit that applies to a caller, and takes nothing."""
-
     DESCRIPTOR: _descriptor.Descriptor
 
     CALLER_FIELD_NUMBER: _builtins.int

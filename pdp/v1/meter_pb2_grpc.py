@@ -45,6 +45,21 @@ class MeterServiceStub:
                 request_serializer=pdp_dot_v1_dot_meter__pb2.SettleRequest.SerializeToString,
                 response_deserializer=pdp_dot_v1_dot_meter__pb2.SettleResponse.FromString,
                 _registered_method=True)
+        self.Extend = channel.unary_unary(
+                '/pdp.v1.MeterService/Extend',
+                request_serializer=pdp_dot_v1_dot_meter__pb2.ExtendRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_meter__pb2.ExtendResponse.FromString,
+                _registered_method=True)
+        self.Correct = channel.unary_unary(
+                '/pdp.v1.MeterService/Correct',
+                request_serializer=pdp_dot_v1_dot_meter__pb2.CorrectRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_meter__pb2.CorrectResponse.FromString,
+                _registered_method=True)
+        self.Standing = channel.unary_unary(
+                '/pdp.v1.MeterService/Standing',
+                request_serializer=pdp_dot_v1_dot_meter__pb2.StandingRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_meter__pb2.StandingResponse.FromString,
+                _registered_method=True)
         self.TeamUsage = channel.unary_unary(
                 '/pdp.v1.MeterService/TeamUsage',
                 request_serializer=pdp_dot_v1_dot_meter__pb2.TeamUsageRequest.SerializeToString,
@@ -70,6 +85,27 @@ class MeterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Extend(self, request, context):
+        """Keeps a long call's ticket from lapsing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Correct(self, request, context):
+        """Replaces an estimated charge with real usage, once, on any sidecar.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Standing(self, request, context):
+        """Lists every limit that applies to a caller, and takes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def TeamUsage(self, request, context):
         """What the whole fleet has reported for a team.
         """
@@ -89,6 +125,21 @@ def add_MeterServiceServicer_to_server(servicer, server):
                     servicer.Settle,
                     request_deserializer=pdp_dot_v1_dot_meter__pb2.SettleRequest.FromString,
                     response_serializer=pdp_dot_v1_dot_meter__pb2.SettleResponse.SerializeToString,
+            ),
+            'Extend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Extend,
+                    request_deserializer=pdp_dot_v1_dot_meter__pb2.ExtendRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_meter__pb2.ExtendResponse.SerializeToString,
+            ),
+            'Correct': grpc.unary_unary_rpc_method_handler(
+                    servicer.Correct,
+                    request_deserializer=pdp_dot_v1_dot_meter__pb2.CorrectRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_meter__pb2.CorrectResponse.SerializeToString,
+            ),
+            'Standing': grpc.unary_unary_rpc_method_handler(
+                    servicer.Standing,
+                    request_deserializer=pdp_dot_v1_dot_meter__pb2.StandingRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_meter__pb2.StandingResponse.SerializeToString,
             ),
             'TeamUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.TeamUsage,
@@ -151,6 +202,87 @@ class MeterService:
             '/pdp.v1.MeterService/Settle',
             pdp_dot_v1_dot_meter__pb2.SettleRequest.SerializeToString,
             pdp_dot_v1_dot_meter__pb2.SettleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.MeterService/Extend',
+            pdp_dot_v1_dot_meter__pb2.ExtendRequest.SerializeToString,
+            pdp_dot_v1_dot_meter__pb2.ExtendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Correct(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.MeterService/Correct',
+            pdp_dot_v1_dot_meter__pb2.CorrectRequest.SerializeToString,
+            pdp_dot_v1_dot_meter__pb2.CorrectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Standing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.MeterService/Standing',
+            pdp_dot_v1_dot_meter__pb2.StandingRequest.SerializeToString,
+            pdp_dot_v1_dot_meter__pb2.StandingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,12 @@ class MeterServiceStub:
     """Checks model access, usage caps and limits in one call, and reserves the estimate."""
     Settle: _grpc.UnaryUnaryMultiCallable[_meter_pb2.SettleRequest, _meter_pb2.SettleResponse]
     """Replaces a reservation with what the request really used. Safe to repeat."""
+    Extend: _grpc.UnaryUnaryMultiCallable[_meter_pb2.ExtendRequest, _meter_pb2.ExtendResponse]
+    """Keeps a long call's ticket from lapsing."""
+    Correct: _grpc.UnaryUnaryMultiCallable[_meter_pb2.CorrectRequest, _meter_pb2.CorrectResponse]
+    """Replaces an estimated charge with real usage, once, on any sidecar."""
+    Standing: _grpc.UnaryUnaryMultiCallable[_meter_pb2.StandingRequest, _meter_pb2.StandingResponse]
+    """Lists every limit that applies to a caller, and takes nothing."""
     TeamUsage: _grpc.UnaryUnaryMultiCallable[_meter_pb2.TeamUsageRequest, _meter_pb2.TeamUsageResponse]
     """What the whole fleet has reported for a team."""
 
@@ -49,6 +55,12 @@ class MeterServiceAsyncStub(MeterServiceStub):
     """Checks model access, usage caps and limits in one call, and reserves the estimate."""
     Settle: _aio.UnaryUnaryMultiCallable[_meter_pb2.SettleRequest, _meter_pb2.SettleResponse]  # type: ignore[assignment]
     """Replaces a reservation with what the request really used. Safe to repeat."""
+    Extend: _aio.UnaryUnaryMultiCallable[_meter_pb2.ExtendRequest, _meter_pb2.ExtendResponse]  # type: ignore[assignment]
+    """Keeps a long call's ticket from lapsing."""
+    Correct: _aio.UnaryUnaryMultiCallable[_meter_pb2.CorrectRequest, _meter_pb2.CorrectResponse]  # type: ignore[assignment]
+    """Replaces an estimated charge with real usage, once, on any sidecar."""
+    Standing: _aio.UnaryUnaryMultiCallable[_meter_pb2.StandingRequest, _meter_pb2.StandingResponse]  # type: ignore[assignment]
+    """Lists every limit that applies to a caller, and takes nothing."""
     TeamUsage: _aio.UnaryUnaryMultiCallable[_meter_pb2.TeamUsageRequest, _meter_pb2.TeamUsageResponse]  # type: ignore[assignment]
     """What the whole fleet has reported for a team."""
 
@@ -70,6 +82,30 @@ class MeterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_meter_pb2.SettleResponse, _abc.Awaitable[_meter_pb2.SettleResponse]]:
         """Replaces a reservation with what the request really used. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def Extend(
+        self,
+        request: _meter_pb2.ExtendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_meter_pb2.ExtendResponse, _abc.Awaitable[_meter_pb2.ExtendResponse]]:
+        """Keeps a long call's ticket from lapsing."""
+
+    @_abc_1.abstractmethod
+    def Correct(
+        self,
+        request: _meter_pb2.CorrectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_meter_pb2.CorrectResponse, _abc.Awaitable[_meter_pb2.CorrectResponse]]:
+        """Replaces an estimated charge with real usage, once, on any sidecar."""
+
+    @_abc_1.abstractmethod
+    def Standing(
+        self,
+        request: _meter_pb2.StandingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_meter_pb2.StandingResponse, _abc.Awaitable[_meter_pb2.StandingResponse]]:
+        """Lists every limit that applies to a caller, and takes nothing."""
 
     @_abc_1.abstractmethod
     def TeamUsage(

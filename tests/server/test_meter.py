@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.policies import budget, policy, rate
 from harness.sidecars import status
 from harness.waiting import eventually
-from pdp.core.metering import meter
+from pdp.core.metering import shares
 from pdp.v1 import admin_pb2
 from pdp.v1 import meter_pb2 as pb
 
@@ -66,7 +66,8 @@ def test_bad_usage_and_unknown_tickets_change_no_counter(start, database_url):
         with status("NOT_FOUND", "ticket"):
             sidecar.meter.Settle(pb.SettleRequest(ticket=unknown, used={"micro_usd": 5}))
     sidecar.stop()
-    assert start(database=database_url).client.team_usage(team="ml") == pb.TeamUsage(team="ml", month_micro_usd=70)
+    usage = start(database=database_url).client.team_usage(team="ml")
+    assert usage == pb.TeamUsage(team="ml", month_micro_usd=70, estimated_micro_usd=70)
 
 
 def test_a_restart_keeps_the_spend_and_forgets_the_tickets(start, database_url):
@@ -80,7 +81,7 @@ def test_a_restart_keeps_the_spend_and_forgets_the_tickets(start, database_url):
 
 
 def test_a_stop_reports_more_teams_than_one_renewal_holds(start, database_url, clock, monkeypatch):
-    monkeypatch.setattr(meter, "MAX_RENEWAL_KEYS", 2)
+    monkeypatch.setattr(shares, "MAX_BATCH_ENTRIES", 2)
     before, teams = start(database=database_url, clock=clock), ["a", "b", "c"]
     for team in teams:
         spend(before, 5, team)

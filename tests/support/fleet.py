@@ -1,78 +1,95 @@
-"""Many meters and an in-memory ledger, in simulated time."""
+"""Many meters on one ledger, in simulated time."""
 
-from collections import Counter, defaultdict
+from collections import Counter as Tally
 from itertools import count
 
 from pdp.core.access import Caller
-from pdp.core.metering.admission import Now, Request, screen
-from pdp.core.metering.ledger import Bucket, Grants, draw_slice, renew_lease
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.errors import Unavailable
+from pdp.core.metering import events
+from pdp.core.metering.admission import screen
+from pdp.core.metering.books import Books
+from pdp.core.metering.calls import Estimate, Key, Kind, Model, Now, Request, Usage
+from pdp.core.metering.charges import Pricing
+from pdp.core.metering.memory import MemoryLedger
 from pdp.core.metering.meter import Meter, Waiter
 
 
-class Ledger:
-    """What pdp.store.leases does in SQL."""
+def money(period="2026-12", window=Window.MONTH, **scope):
+    return Key(Counter(Scope(**scope), Unit.MICRO_USD, window), period)
 
-    def __init__(self):
-        self.spent = Counter()
-        self.leases = defaultdict(dict)
-        self.buckets = defaultdict(lambda: Bucket(0, 0))
-        self.renewals = 0
 
-    def held(self, key, but=None):
-        return sum(lease.held for boot, lease in self.leases[key].items() if boot != but)
-
-    def renew(self, boot, renewal, now):
-        self.renewals += 1
-        grants = Grants({}, {})
-        for key, request in renewal.leases.items():
-            self.leases[key][boot], self.spent[key], grants.leases[key] = renew_lease(
-                request,
-                renewal.sequence,
-                self.leases[key].get(boot),
-                self.spent[key],
-                self.held(key, but=boot),
-                now,
-            )
-        for key, request in renewal.slices.items():
-            self.buckets[key], grants.slices[key] = draw_slice(request, self.buckets[key], now)
-        return grants
+def tokens(period="2026-12-25", window=Window.DAY, **scope):
+    return Key(Counter(Scope(**scope), Unit.TOKENS, window), period)
 
 
 class Node:
-    """One boot of a sidecar. Its monotonic clock agrees with no other."""
+    """One holder, with its journal in `lines`. Its monotonic clock agrees with no other machine's."""
 
-    def __init__(self, fleet, boot, **options):
-        self.fleet, self.boot, self.meter = fleet, boot, Meter(b"%d" % boot, **options)
+    def __init__(self, fleet, books, machine, **options):
+        self.fleet, self.machine, self.meter = fleet, machine, Meter(books, **options)
+        self.rewrite()
 
     @property
     def now(self):
-        return Now(self.fleet.clock.time(), self.fleet.clock.monotonic() + self.boot * 777.7)
+        return Now(self.fleet.clock.time(), self.fleet.clock.monotonic() + self.machine * 777.7)
 
-    def ask(self, team="ml", model="m", **estimate):
+    def rewrite(self):
+        books, encoder = self.meter.books, events.Encoder()
+        self.lines = [encoder.header(books, "machine"), *map(encoder.line, books.contents())]
+        books.journal = lambda event: self.lines.append(encoder.line(event))
+
+    def successor(self):
+        """The process that finds this one's journal. It has yet to `confirm`."""
+        books = events.replay(b"".join(self.lines).splitlines(keepends=True)).books
+        node = Node(self.fleet, books, self.machine)
+        books.adopt(books.generations[-1] + 1)
+        node.meter.take_over(node.now)
+        return node
+
+    def confirm(self):
+        books = self.meter.books
+        self.meter.inherit(self.fleet.ledger.adopt(books.holder_id, books.generations, books.last_batch), self.now)
+        return self
+
+    def ask(self, team="ml", model="m", user="", groups=(), tokens=0, micro_usd=0, output=0, **more):
         """An admission, or a waiter."""
-        request, snapshot = Request(Caller(team, ""), model, **estimate), self.fleet.snapshot
+        models, estimates = (Model(model),), (Estimate(micro_usd, tokens, tokens, output),)
+        request, snapshot = (
+            Request(Caller(team, user, groups=groups), models, estimates, **more),
+            self.fleet.snapshot,
+        )
         return self.meter.admit(snapshot, request, screen(snapshot, request, (), self.now.wall), self.now)
 
-    def admit(self, team="ml", **estimate):
-        outcome = self.ask(team, **estimate)
-        if isinstance(outcome, Waiter):
-            self.renew()
-            return outcome.outcome
-        return outcome
+    def admit(self, team="ml", wants_ticket=True, **estimate):
+        outcome = self.ask(team, kind=Kind.FULL if wants_ticket else Kind.RATES_ONLY, **estimate)
+        if not isinstance(outcome, Waiter):
+            return outcome
+        self.renew()
+        if outcome.outcome is None:
+            self.meter.give_up([outcome], self.fleet.snapshot, self.now)
+        return outcome.outcome
 
-    def settle(self, admission, tokens=None, micro_usd=None):
-        self.meter.settle(admission.ticket, tokens, micro_usd, self.now)
+    def settle(self, admission, tokens=None, micro_usd=None, guessed=False):
+        self.meter.settle(admission.ticket, [Usage("", micro_usd, tokens)], guessed, "", Pricing(), self.now)
 
-    def spend(self, micro_usd, team="ml"):
-        admission = self.admit(team, micro_usd=micro_usd)
+    def spend(self, micro_usd, team="ml", **more):
+        admission = self.admit(team, micro_usd=micro_usd, **more)
         if admission.allowed:
-            self.settle(admission)
+            self.settle(admission, micro_usd=micro_usd, tokens=more.get("tokens", 0))
         return admission
 
     def renew(self):
+        """Everything that is due."""
+        for _ in range(1000):
+            if not self.renew_once():
+                return
+        raise AssertionError("the renewals never end")
+
+    def renew_once(self):
         if renewal := self.meter.renewal(self.fleet.snapshot, self.now):
-            grants = self.fleet.ledger.renew(self.boot, renewal, self.now.wall) if self.fleet.database_up else None
-            self.reply(renewal, grants)
+            self.reply(renewal, self.fleet.send(renewal))
+        return renewal
 
     def reply(self, renewal, grants):
         if grants is None:
@@ -86,15 +103,35 @@ class Node:
 
 
 class Fleet:
-    def __init__(self, snapshot, clock, size=1, **options):
+    def __init__(self, snapshot, clock, size=1, ledger=None, **options):
         self.snapshot, self.clock = snapshot, clock
-        self.ledger = Ledger()
-        self.database_up = True
+        self.ledger = ledger or MemoryLedger(clock.time)
+        self.database_up, self.renewals = True, 0
         self._boots = count()
         self.nodes = [self.boot(**options) for _ in range(size)]
 
+    @property
+    def spent(self):
+        return +Tally({key: total.spent for key, total in self.ledger.totals.items()})
+
+    def held(self, key):
+        return sum(lease.held for lease in self.ledger.leases[key].values())
+
+    def send(self, renewal):
+        """The grants, or None if it failed."""
+        if not self.database_up:
+            return None
+        self.renewals += 1
+        try:
+            return self.ledger.renew(renewal)
+        except Unavailable:
+            return None
+
     def boot(self, **options):
-        return Node(self, next(self._boots), **options)
+        number = next(self._boots)
+        node = Node(self, Books(f"holder-{number}", b"%d" % number), number, **options)
+        node.renew()
+        return node
 
     def run(self, seconds, step=0.5):
         for _ in range(round(seconds / step)):

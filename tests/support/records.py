@@ -31,10 +31,11 @@ ROWS = {
         "usage_adjustments": "VALUES ('m', '{}')",
     },
     5: {
-        "counter_totals": "VALUES ('[null,\"kim\"]', 'micro_usd/month', '2026-01', 7, 1, 0, 50, TRUE)",
+        "counter_totals": "VALUES ('[null,\"kim\"]', 'micro_usd/month', '2026-01', 7, 1, 0, 50, TRUE, '')",
         "counter_leases": f"VALUES ('[null,\"kim\"]', 'micro_usd/month', '2026-01', 'b', 9, {_AT})",
         "counter_buckets": f"VALUES ('[null,\"kim\"]', 'requests/minute', 1.5, {_AT})",
         "usage_records": "VALUES ('2026-01-02', 'ml', 'kim', 'm', 1, 2, 3, 4, 5, 14, 7, 1, 0)",
+        "usage_days": "VALUES ('2026-01-02', 'ml', 'm', 1, 2, 3, 4, 5, 14, 7, 1, 0)",
         "lease_holders": f"VALUES ('b', 0, 1, {_AT})",
         "parked_charges": f"VALUES ('r', '[]', {_AT})",
     },

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from typing import Annotated
-from uuid import uuid4
 
-from typer import Argument, Option
+from typer import Option
 
-from pdp.cli.admin import report, values
+from pdp.cli.admin import adjust, report
 from pdp.cli.output import print_json, print_table
-from pdp.cli.remote import Admin, listing_group, with_remote
+from pdp.cli.remote import Admin, listing_group
 from pdp.core.counters import dollars
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN, Limit, TeamLimitsResponse
@@ -31,30 +30,7 @@ def list_usage(
 
 app = listing_group("What teams have spent.", "list", list_usage)
 app.command()(report.report)
-
-
-@app.command()
-@with_remote
-def adjust(
-    admin: Admin,
-    team: Annotated[str, Argument(help="The team.")],
-    usd: Annotated[str, Option(metavar="DOLLARS", help="Add this to the month's spend; it may be negative.")] = "0",
-    release_forfeited: Annotated[
-        bool, Option("--release-forfeited", help="Free the money that sidecars which stopped reporting hold.")
-    ] = False,
-    comment: Annotated[str, Option(metavar="TEXT", help="Kept in the audit.")] = "",
-) -> None:
-    """Correct this month's ledger."""
-    request = pb.AdjustUsageRequest(
-        team=team,
-        micro_usd=values.micro_usd(usd, "--usd"),
-        release_forfeited=release_forfeited,
-        comment=comment,
-        mutation_id=str(uuid4()),
-    )
-    usage = admin.call_with_retries("AdjustUsage", request).usage
-    spent, forfeited = dollars(usage.month_micro_usd), dollars(usage.forfeited_micro_usd)
-    admin.report(usage, f"{team} has spent {spent} this month, and {forfeited} is forfeited.")
+app.command()(adjust.adjust)
 
 
 def _row(usage: TeamUsage, limits: TeamLimitsResponse) -> list[str]:

@@ -1,53 +1,114 @@
-"""The fleet's side of metering: what a sidecar asks of the database, and how much it gets."""
+"""The fleet's side of metering: what a sidecar sends the database, and the rules by which it is answered.
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from time import gmtime, strftime
-from typing import NamedTuple
+A renewal is one transaction, which locks its holder's row first. So renewals of one holder cannot overtake each
+other, and each reply says for certain whether the last batch was added.
+"""
 
-from pdp.core.rules import INT64_MAX, Dimension
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import NamedTuple, Protocol
+
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.errors import Stale
+from pdp.core.metering.calls import Estimate, Key, Tab
+from pdp.core.metering.charges import Charge, Spend
+from pdp.core.periods import period_named
+from pdp.core.rules import INT64_MAX
 
 SECONDS_A_DAY = 86_400
 # A sidecar takes at most this fraction of what is left as spare, so grants shrink as the cap nears.
 SPARE_SHARE = 10
 # A bucket forgives what it could not repay in this many minutes.
-_DEEPEST_DEBT_MINUTES = 60
+DEEPEST_DEBT_MINUTES = 60
+# Its spend is the sum of the teams', so that adjustments count, and reports need not lock its one row.
+COMPANY_MONTH = Counter(Scope(), Unit.MICRO_USD, Window.MONTH)
+_LONGEST_ROW_BYTES = 2400
+FOREIGN = "it is from another database"
 
 
-class Key(NamedTuple):
+class Row(NamedTuple):
+    """The key of a usage record."""
+
+    day: str
     team: str
-    dimension: Dimension
-    # "2026-12" for a budget, "2026-12-25" for a quota, empty for a rate.
-    period: str = ""
+    user: str
+    model: str
+
+    @classmethod
+    def of(cls, tab: Tab, model: str) -> "Row":
+        """Three names of the greatest length, outside ASCII, are more than PostgreSQL can index."""
+        too_long = len(f"{tab.team}{tab.user}{model}".encode()) > _LONGEST_ROW_BYTES
+        return cls(tab.day, tab.team, tab.user, f"{model[:80]}..." if too_long else model)
+
+    def is_in(self, key: Key) -> bool:
+        period = period_named(key.counter.window, key.period)
+        in_period = period.first_day.isoformat() <= self.day < period.end_day.isoformat()
+        return in_period and key.counter.scope.covers(self.team, self.user, self.model)
+
+
+class Total(NamedTuple):
+    spent: int = 0
+    # Parts of `spent`: charged without real usage, and added by an operator.
+    estimated: int = 0
+    adjusted: int = 0
+    # The limit that it was last metered under.
+    limit_value: int = 0
+    limit_blocks: bool = False
+
+
+class Balance(NamedTuple):
+    spent: int = 0
+    estimated: int = 0
+    # By live leases, and by expired ones.
+    held: int = 0
+    forfeited: int = 0
+    limit: int = 0
+    blocks: bool = False
+
+
+class Parked(NamedTuple):
+    """An estimated charge that any sidecar may later correct."""
+
+    tab: Tab
+    estimates: tuple[Estimate, ...]
+    charges: tuple[Charge, ...]
+
+
+class Batch(NamedTuple):
+    """Usage that is added whole or not at all, so that records and counters always agree."""
+
+    number: int
+    records: Mapping[Row, Spend]
+    # For each counter: what to add, and how much of that is estimated.
+    totals: Mapping[Key, tuple[int, int]]
+    # For each counter: what its lease need no longer hold.
+    covered: Mapping[Key, int]
+    parked: Mapping[str, Parked]
 
 
 class LeaseRequest(NamedTuple):
-    # `used` counts up from zero within one epoch, so repeating or losing a report is harmless.
-    epoch: int
-    used: int
-    # Zero when nothing blocks: the request is then only a report.
-    cap: int
-    reserved: int
-    # The unused lease that the sidecar may go on spending while this request is under way.
+    # Zero when there is none any more.
+    limit: int
+    blocks: bool
+    # Whether there is a lease to write. What only warns has none.
+    holds: bool
+    # Reserved and unreported, if there is.
+    committed: int
     kept: int
     waiting: Sequence[int]
     spare: int
+    # A smaller spare than this would only be stranded.
+    least: int
     lifetime: float
+    # Calls may have gone uncounted, so the total is to be checked against the usage records.
+    resumes: bool = False
 
 
 class LeaseGrant(NamedTuple):
-    spent_by_others: int
-    # How high used plus reserved may go: on this lease, and if this sidecar took all that is left.
-    ceiling: int
-    reach: int
-
-
-class Lease(NamedTuple):
-    epoch: int
-    sequence: int
-    used: int
+    free: int
+    # All that the lease now holds.
     held: int
-    expires_at: float
+    # Without this sidecar's own lease.
+    balance: Balance
 
 
 class SliceRequest(NamedTuple):
@@ -71,17 +132,52 @@ class Bucket(NamedTuple):
     updated_at: float
 
 
+class Holder(NamedTuple):
+    """One boot of a sidecar. The generation rises when another process takes over its journal."""
+
+    id: str
+    generation: int = 0
+
+
+class Mark(NamedTuple):
+    """What the database keeps of a holder."""
+
+    generation: int
+    # The number of its last batch that was added.
+    batch: int
+
+
 class Renewal(NamedTuple):
-    sequence: int
+    holder: Holder
+    batch: Batch | None
     leases: Mapping[Key, LeaseRequest]
     slices: Mapping[Key, SliceRequest]
     # Whether a request waits for it.
     awaited: bool = False
+    # Whether to wait a moment for a counter that another sidecar has locked.
+    patient: bool = True
+    count_cache_reads: bool = True
 
 
 class Grants(NamedTuple):
+    # The number of the holder's last batch that was added.
+    mark: int
     leases: Mapping[Key, LeaseGrant]
     slices: Mapping[Key, SliceGrant]
+    # What could not be locked, and was left as it is.
+    busy: Set[Key]
+    now: float
+
+
+class Ledger(Protocol):
+    """Each raises Unavailable if it cannot answer. The first two raise Stale if the books are not the caller's."""
+
+    def renew(self, renewal: Renewal) -> Grants: ...
+
+    def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
+        """Make the holder's last generation its only one. Gives the counters on which it has leases."""
+
+    def unpark(self, reference: str) -> Parked | None: ...
 
 
 class TeamUsage(NamedTuple):
@@ -90,45 +186,93 @@ class TeamUsage(NamedTuple):
     day_tokens: int = 0
     leased_micro_usd: int = 0
     forfeited_micro_usd: int = 0
+    estimated_micro_usd: int = 0
 
 
-def periods(wall: float) -> tuple[str, str]:
-    """The UTC month and day."""
-    return _periods_of_day(int(wall // SECONDS_A_DAY))
+def checked(holder: Holder, mark: Mark) -> Mark:
+    """A lower generation in the database is from a restored backup, and does no harm."""
+    if mark.generation > holder.generation:
+        raise Stale("another process has taken over its journal")
+    return mark
 
 
-@lru_cache(maxsize=4)
-def _periods_of_day(day_number: int) -> tuple[str, str]:
-    day = strftime("%Y-%m-%d", gmtime(day_number * SECONDS_A_DAY))
-    return day[:7], day
+def adopted(mark: Mark, generations: Sequence[int], last_batch: int) -> Mark:
+    """The mark after a journal is taken over, unless the database has heard more than the journal holds."""
+    if mark.batch > last_batch or (mark.generation not in generations and mark.generation > generations[0]):
+        raise Stale("it is an old copy of one that the database has heard more of")
+    return Mark(generations[-1], mark.batch)
 
 
-def renew_lease(
-    request: LeaseRequest, sequence: int, previous: Lease | None, spent: int, held_by_others: int, now: float
-) -> tuple[Lease, int, LeaseGrant]:
-    """The sidecar's new lease, the team's new total, and the reply."""
-    if previous is not None and sequence < previous.sequence:
-        # Overtaken by a later report, so nobody waits for this reply.
-        return previous, spent, LeaseGrant(0, 0, 0)
-    reported = previous.used if previous is not None and previous.epoch == request.epoch else 0
-    spent = min(INT64_MAX, spent + request.used - reported)
-    committed = request.used + request.reserved
-    room = request.cap - spent - held_by_others - request.reserved
-    covered = _cover(request.waiting, room)
-    free = max(request.kept, covered + min(request.spare, (room - covered) // SPARE_SHARE))
-    held = min(INT64_MAX, request.reserved + free) if request.cap else 0
-    lease = Lease(request.epoch, sequence, request.used, held, now + request.lifetime)
-    return lease, spent, LeaseGrant(spent - request.used, committed + min(free, room), committed + room)
+def is_always_counted(counter: Counter) -> bool:
+    """A team's month of money and day of tokens are kept even with no limit on them."""
+    scope, *kind = counter
+    whole_team = scope.team is not None and scope == Scope(scope.team)
+    return whole_team and kind in ([Unit.MICRO_USD, Window.MONTH], [Unit.TOKENS, Window.DAY])
+
+
+def starts_from_records(counter: Counter) -> bool:
+    """Records do not say who was in a group."""
+    derived = counter == COMPANY_MONTH or is_always_counted(counter)
+    return counter.window.is_calendar and not (derived or counter.scope.group)
+
+
+def resumed(total: Total, recorded: int, estimated: int) -> Total:
+    """A call in the records is either in the total already or was never counted, so the larger is right."""
+    if recorded + total.adjusted <= total.spent:
+        return total
+    return total._replace(
+        spent=min(INT64_MAX, recorded + total.adjusted), estimated=max(total.estimated, estimated)
+    )
+
+
+def added(total: Total, amount: int, estimated: int) -> Total:
+    """An estimate that an operator has released from a group's pool is not taken off a second time."""
+    estimated += total.estimated
+    spent = min(INT64_MAX, total.spent + amount - min(0, estimated))
+    return Total(spent, min(INT64_MAX, max(0, estimated)), *total[2:])
+
+
+def less_released(batch: Batch, stored: Mapping[Row, Spend]) -> Batch:
+    """The batch, without taking back estimates that an operator has already released from these records."""
+    records, totals = dict(batch.records), dict(batch.totals)
+    for row, before in stored.items():
+        after = before.plus(records[row])
+        money, tokens = max(0, -after.estimated_micro_usd), max(0, -after.estimated_tokens)
+        if money or tokens:
+            released = Spend.guessed(money, tokens)
+            records[row] = records[row].plus(released)
+            for key, (amount, estimated) in totals.items():
+                more = released.on(key.counter)[0] if row.is_in(key) else 0
+                totals[key] = amount + more, estimated + more
+    return batch._replace(records=records, totals=totals)
+
+
+def renew_lease(request: LeaseRequest, reported: int, balance: Balance) -> LeaseGrant:
+    """`reported` has just moved from the lease to the spend."""
+    committed, free, room = max(0, request.committed - reported), 0, 0
+    if request.blocks:
+        room = request.limit - balance.spent - balance.held - balance.forfeited - committed
+        covered = _cover(request.waiting, room)
+        free = covered + spare_of(request.spare, request.least, room - covered)
+    free = max(free, request.kept)
+    return LeaseGrant(min(free, room), min(INT64_MAX, committed + free), balance)
+
+
+def spare_of(wanted: int, least: int, room: int) -> int:
+    spare = min(wanted, room // SPARE_SHARE)
+    return spare if spare >= least else 0
 
 
 def draw_slice(request: SliceRequest, bucket: Bucket, now: float) -> tuple[Bucket, SliceGrant]:
+    # A renewal that waited for the bucket has an earlier time than the one that it waited for.
+    now = bucket.updated_at if 0 < bucket.updated_at - now < 5 else now
     level = refilled(bucket, request.limit, now) + request.returned
-    level = min(request.limit, max(-request.limit * _DEEPEST_DEBT_MINUTES, level))
+    level = min(request.limit, max(-request.limit * DEEPEST_DEBT_MINUTES, level))
     pool = int(level) + request.kept
     covered = _cover(request.waiting, pool)
     spare = min(request.spare, pool - covered) // request.unit * request.unit
-    added = max(0, covered + spare - request.kept)
-    return Bucket(level - added, now), SliceGrant(added, level - added)
+    drawn = max(0, covered + spare - request.kept)
+    return Bucket(level - drawn, now), SliceGrant(drawn, level - drawn)
 
 
 def refilled(bucket: Bucket, limit: int, now: float) -> float:

@@ -1,322 +1,349 @@
-"""One sidecar's meter. The caller supplies the lock, the time and the database."""
+"""One holder's meter. The caller supplies the lock, the time and the database."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from math import inf
+from functools import partial
 
 from pdp.core.access import Reason
-from pdp.core.limits import UNGOVERNED, Limit
-from pdp.core.metering import admission
-from pdp.core.metering.admission import Admission, Now, Request
-from pdp.core.metering.gauges import Account, Fit, Slice
-from pdp.core.metering.ledger import Grants, Key, Renewal, periods
-from pdp.core.metering.tickets import MAX_OPEN_TICKETS, RequestKey, Ticket, Tickets
-from pdp.core.rules import DEFAULT_RENEW_SECONDS, Dimension
+from pdp.core.counters import Unit, Window
+from pdp.core.errors import NotFound
+from pdp.core.limits import Limit
+from pdp.core.metering import refusals
+from pdp.core.metering.account import Account
+from pdp.core.metering.admission import UNMETERED, Admission
+from pdp.core.metering.books import Books
+from pdp.core.metering.calls import Key, Kind, Now, Request, Tab, Usage, reservation
+from pdp.core.metering.charges import Charge, Pricing, charges_for
+from pdp.core.metering.claims import Claim, Plan, Planner
+from pdp.core.metering.fit import SOON_SECONDS, Fit
+from pdp.core.metering.ledger import Grants, Parked, Renewal
+from pdp.core.metering.rates import Slice
+from pdp.core.metering.shares import OVERDUE_SECONDS, Shares
+from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS, Signer, Ticket
 from pdp.core.snapshot import Snapshot
 
-MAX_ACCOUNTS = 200_000
-# A waiting request gives up after a second, so a renewal of many teams goes in parts that take far less.
-MAX_RENEWAL_KEYS = 1000
-RETRY_SECONDS = 1.0
+MAX_COUNTERS = 200_000
+MAX_UNREPORTED = 200_000
+MAX_WAITERS = 4096
+_NOTHING_KNOWN = (Usage(),)
 
-BUDGET, QUOTA, RPM, TPM = Dimension.BUDGET, Dimension.TOKENS_PER_DAY, Dimension.RPM, Dimension.TPM
-
-# A gauge that a request takes from, and the limit on it.
-_Claim = tuple[Key, Account | Slice, Limit | None]
+# A claim, its gauge and the amount that the call takes from it.
+_Take = tuple[Claim, Account | Slice, int]
 
 
 @dataclass(eq=False)
 class Waiter:
-    """A request that the next renewal will decide."""
+    """A request that a renewal will decide."""
 
     request: Request
     screened: Admission
+    # The counters that are too low for it.
+    short: list[_Take]
     outcome: Admission | None = None
 
 
 class Meter:
-    def __init__(self, secret: bytes, ticket_capacity: int = MAX_OPEN_TICKETS) -> None:
-        self.tickets = Tickets(secret, ticket_capacity)
-        # The last renewal failed or is overdue, so no request should wait for one.
-        self.alone = False
-        self._accounts: dict[Key, Account] = {}
-        self._slices: dict[Key, Slice] = {}
-        # Finding a team's gauges is a third of Admit's work, so they are kept for one snapshot and day.
-        self._claims_of: dict[tuple[str, bool], Sequence[_Claim]] = {}
-        self._claims_under = "", ""
+    def __init__(self, books: Books, ticket_capacity: int = MAX_OPEN_TICKETS) -> None:
+        self.books = books
+        self.signer = Signer(books.secret)
+        self.planner = Planner()
+        self.shares = Shares(books, self.planner)
+        # The budgets and quotas that have refused a call, for alerts.
+        self.spent: set[Key] = set()
+        self._capacity = ticket_capacity
         self._waiters: list[Waiter] = []
-        # A queue without repeats.
-        self._asking: dict[Key, None] = {}
-        # The next periodic renewal for each interval in use. Teams that share an interval renew together.
-        self._rounds: dict[float, float] = {}
-        self._sequence = 0
-        self._sent_at = self._retry_at = -inf
+        # For an open ticket, what it drew from token rates. A bucket heals in a minute, so it is not journaled.
+        self._drawn: dict[str, list[_Take]] = {}
         self._closed = False
 
     @property
     def due_at(self) -> float:
-        """When, on the monotonic clock, `renewal` next has something to send."""
-        return max(self._retry_at, -inf if self.asking else min(self._rounds.values(), default=inf))
+        return self.shares.due_at(claim.key for waiter in self._waiters for claim, _, _ in waiter.short)
 
     @property
-    def asking(self) -> bool:
-        return bool(self._asking or self._waiters)
-
-    def _replay(self, request: Request, screened: Admission) -> Admission | None:
-        """The earlier admission of the same request, while its ticket is open."""
-        key = _request_key(request)
-        if key and (found := self.tickets.open_for(key)):
-            reason = screened.reason if screened.allowed else Reason.POLICY_ALLOWS
-            return Admission(True, reason, warnings=found[1].warnings, ticket=found[0])
-        return None
+    def is_settled_up(self) -> bool:
+        """Whether the database knows all usage, and no lease waits to be renewed or returned."""
+        books = self.books
+        return not (books.unsent or books.sent or books.parked or self.shares.schedule.asking)
 
     def admit(self, snapshot: Snapshot, request: Request, screened: Admission, now: Now) -> Admission | Waiter:
         """`screened` is the request's outcome from `admission.screen`."""
-        outcome = self._decide(snapshot, request, screened, now)
-        if outcome is not None:
+        outcome = self._decide(snapshot, request, screened, now, self.shares.cut_off)
+        if isinstance(outcome, Admission):
             return outcome
-        self._waiters.append(Waiter(request, screened))
+        if len(self._waiters) >= MAX_WAITERS:
+            return refusals.overloaded(f"is at its limit of {MAX_WAITERS:,} requests that wait for the database")
+        self._waiters.append(Waiter(request, screened, outcome))
         return self._waiters[-1]
 
-    def give_up(self, snapshot: Snapshot, now: Now) -> None:
-        """Decide every waiting request without the database."""
-        self.alone = True
-        self._decide_waiters(snapshot, now)
+    def earlier(self, request: Request, screened: Admission) -> Admission | None:
+        """The admission of the same request, while its ticket is open."""
+        caller, model = request.caller, request.models[0].name if request.models else ""
+        ticket_id = self.books.by_request.get((caller.team, caller.user, model, request.request_id))
+        reason = screened.reason if screened.allowed else Reason.POLICY_ALLOWS
+        return Admission(True, reason, ticket=ticket_id) if ticket_id else None
 
-    def settle(self, ticket_id: str, tokens: int | None, micro_usd: int | None, now: Now) -> None:
-        if redeemed := self.tickets.redeem(ticket_id, now.monotonic):
-            ticket, was_open = redeemed
-            tokens = ticket.tokens if tokens is None else tokens
-            micro_usd = ticket.micro_usd if micro_usd is None else micro_usd
-            self._charge(ticket, was_open, tokens, micro_usd, now)
+    def give_up(self, overdue: Sequence[Waiter], snapshot: Snapshot, now: Now) -> None:
+        """Decide these without the database, and all others too if it is the database that does not answer."""
+        self.shares.cut_off |= now.monotonic - self.shares.sent_at >= OVERDUE_SECONDS
+        self._decide_waiters(snapshot, now, set(overdue))
 
-    def distrust(self, team: str, now: Now) -> None:
-        """The team's ledger was corrected, so its lease says nothing about what is left."""
-        key = Key(team, BUDGET, periods(now.wall)[0])
-        if key in self._accounts:
-            self._accounts[key].valid_until = -inf
-            self._asking[key] = None
+    def settle(
+        self, ticket_id: str, used: Sequence[Usage], guessed: bool, reference: str, pricing: Pricing, now: Now
+    ) -> tuple[Tab, tuple[Charge, ...]] | None:
+        """None for a repeat."""
+        books, moment = self.books, now.monotonic
+        ticket = books.tickets.get(ticket_id)
+        if not (was_open := ticket is not None):
+            if ticket_id not in books.lapsed:
+                self.signer.check_settled(ticket_id, moment)
+                return None
+            ticket = books.lapsed[ticket_id][0]
+        assert ticket is not None
+        charges = charges_for(ticket.tab.models, ticket.estimates, used, guessed, pricing)
+        books.settle(ticket_id, charges, reference)
+        self._charge(ticket.tab, ticket if was_open else None, charges, moment)
+        if drawn := self._drawn.pop(ticket_id, None):
+            self._correct_rates(drawn, charges, moment)
+        if reference:
+            self.shares.schedule.ask((), moment)
+        return ticket.tab, charges
+
+    def extend(self, ticket_id: str, so_far: Sequence[Usage], pricing: Pricing, now: Now) -> None:
+        """`so_far` is from a gateway inside this process: if that ends, so has the call, and this is its charge."""
+        if (ticket := self.books.tickets.get(ticket_id)) is None:
+            raise NotFound("ticket is not open: it has been settled or has lapsed, or is from another sidecar")
+        charges = charges_for(ticket.tab.models, ticket.estimates, so_far, True, pricing) if so_far else ()
+        self.books.extend(ticket_id, now.monotonic, charges)
+
+    def correct(self, parked: Parked, used: Sequence[Usage], pricing: Pricing, now: Now) -> None:
+        charges = charges_for(parked.tab.models, parked.estimates, used, False, pricing)
+        self.books.correct(parked.tab, parked.charges, charges)
+        self._charge(parked.tab, None, charges, now.monotonic)
+
+    def take_over(self, now: Now) -> None:
+        """For books that another process kept."""
+        self.shares.take_over(now.monotonic)
+        for ticket_id in list(self.books.so_far):
+            self._lapse(ticket_id, now.monotonic)
+
+    def inherit(self, leased: Sequence[Key], now: Now) -> None:
+        """The database has confirmed the take-over, and these are the leases that go with it."""
+        for key in leased:
+            self.shares.account(key, now.monotonic).holds = True
+        del self.books.generations[:-1]
+        self.shares.give_all_back(now.monotonic)
+
+    def forget_balances(self, now: Now) -> None:
+        """The ledger was corrected, so no lease says any more what is left."""
+        metered = [account for account in self.shares.accounts.values() if account.limit]
+        for account in metered:
+            account.valid_until = now.monotonic
+        self.shares.schedule.ask([account.key for account in metered], now.monotonic)
 
     def close(self, snapshot: Snapshot, now: Now) -> None:
         """Charge open tickets at their estimates, and make the next renewals return every lease."""
-        self._closed, self.alone, self._retry_at = True, False, -inf
+        self._closed = True
         self._decide_waiters(snapshot, now)
-        self._lapse(inf, now)
-        gauges: dict[Key, Account | Slice] = {**self._accounts, **self._slices}
-        for key, gauge in gauges.items():
-            gauge.active_at = -inf
-            self._asking[key] = None
+        for ticket_id in list(self.books.tickets):
+            self._lapse(ticket_id, now.monotonic)
+        self.shares.give_all_back(now.monotonic)
 
     def renewal(self, snapshot: Snapshot, now: Now) -> Renewal | None:
         """What to send now, if anything. Follow it with `renewed` or `failed` before asking again."""
-        moment = now.monotonic
-        self._lapse(moment, now)
-        if moment < self.due_at:
-            return None
-        self._start_rounds(moment)
+        self._expire(now.monotonic)
+        self._decide_waiters(snapshot, now)
         waiting: dict[Key, list[int]] = {}
         for waiter in self._waiters:
-            for key, _, limit in self._claims(snapshot, waiter.request, now):
-                if limit:
-                    waiting.setdefault(key, []).append(waiter.request.amount(key.dimension) or 1)
-        keys = {*waiting, *islice(self._asking, MAX_RENEWAL_KEYS)}
-        if not keys:
-            self._decide_waiters(snapshot, now)  # Their limits have been removed.
-            return None
-        self._sequence, self._sent_at = self._sequence + 1, moment
-        leases, slices = {}, {}
-        for key in sorted(keys):
-            self._asking.pop(key, None)
-            situation = _limit_of(snapshot, key), waiting.get(key, ()), moment, self.alone
-            if key in self._accounts:
-                leases[key] = self._accounts[key].request(*situation)
-                self._schedule(self._accounts[key].interval, moment)
-            else:
-                slices[key] = self._slices[key].request(*situation)
-        return Renewal(self._sequence, leases, slices, awaited=bool(waiting))
+            for claim, gauge, amount in waiter.short:
+                assert claim.limit
+                # Callers may have different limits on one counter. A lease under the smallest serves them all.
+                if claim.key not in waiting or _is_tighter(claim.limit, gauge):
+                    _put_under(claim.limit, gauge)
+                waiting.setdefault(claim.key, []).append(amount or 1)
+        return self.shares.renewal(waiting, snapshot, now)
 
     def renewed(self, renewal: Renewal, grants: Grants, snapshot: Snapshot, now: Now) -> None:
-        self.alone = False
-        for key, lease_request in renewal.leases.items():
-            self._accounts[key].granted(lease_request, grants.leases[key], self._sent_at)
-            if self._accounts[key].is_finished(lease_request, now.monotonic):
-                self._forget(key)
-        for key, slice_request in renewal.slices.items():
-            self._slices[key].granted(slice_request, grants.slices[key], self._sent_at, now.monotonic)
-            if self._slices[key].is_finished(now.monotonic):
-                self._forget(key)
+        self.shares.renewed(renewal, grants, now.monotonic)
         self._decide_waiters(snapshot, now)
-        # What was drawn for a request that another limit then refused goes back to the fleet.
-        for key, slice_request in renewal.slices.items():
-            if slice_request.waiting and key in self._slices and self._slices[key].running_low:
-                self._asking[key] = None
+        self.shares.return_surplus(renewal, now.monotonic)
 
     def failed(self, renewal: Renewal, snapshot: Snapshot, now: Now) -> None:
-        self._asking |= dict.fromkeys([*renewal.leases, *renewal.slices])
-        self._retry_at = now.monotonic + RETRY_SECONDS
-        self.give_up(snapshot, now)
+        self.shares.failed(renewal, now.monotonic)
+        self._decide_waiters(snapshot, now)
 
-    def _decide(self, snapshot: Snapshot, request: Request, screened: Admission, now: Now) -> Admission | None:
-        """None if the request has to wait for a top-up. A refusal takes nothing."""
-        if request.request_id and (earlier := self._replay(request, screened)):
-            return earlier
-        if not screened.allowed:
+    def _decide(
+        self, snapshot: Snapshot, request: Request, screened: Admission, now: Now, cut_off: bool
+    ) -> Admission | list[_Take]:
+        """The answer, or what must be topped up first. A refusal takes nothing."""
+        if request.request_id and (earlier := self.earlier(request, screened)):
+            screened = earlier
+        elif not screened.allowed or request.kind in UNMETERED:
             return screened
+        plan = self.planner.plan(snapshot, request.caller, request.models, request.kind, now.wall)
+        if screened.ticket:
+            outcome: Admission | list[_Take] = screened._replace(warnings=self._warnings(snapshot, plan))
+        else:
+            outcome = self.cannot_meter(plan) or self._take(snapshot, request, screened, plan, now, cut_off)
+        if request.wants_limits and isinstance(outcome, Admission):
+            figures = partial(self.shares.remembered, now=now.monotonic)
+            return refusals.with_limits(outcome, refusals.standings(plan, figures, snapshot.deployment.timezone))
+        return outcome
+
+    def cannot_meter(self, plan: Plan) -> Admission | None:
+        books, shares = self.books, self.shares
+        if plan.unpriced:
+            return refusals.unpriced(*plan.unpriced)
         if self._closed:
-            return admission.overloaded("is stopping")
-        if request.wants_ticket and self.tickets.full:
-            return admission.overloaded(f"is at its limit of {len(self.tickets):,} open tickets")
-        if len(self._accounts) >= MAX_ACCOUNTS and not self._knows(request.caller.team, now):
-            return admission.overloaded(f"is at its limit of {MAX_ACCOUNTS // 2:,} active teams")
-        claims = self._claims(snapshot, request, now)
-        short: Account | Slice | None = None
-        for key, gauge, limit in claims:
-            gauge.active_at, amount = now.monotonic, request.amount(key.dimension)
-            # A request with no estimate still needs something left.
-            if limit is None or (fit := gauge.fit(limit, amount or 1, now.monotonic, self.alone)) is Fit.FITS:
-                continue
-            if fit is Fit.NEEDS_TOP_UP:
-                short = short or gauge
-            elif isinstance(short, Account):
-                break  # The budget or quota is the one to report, should it refuse too.
-            elif fit is Fit.UNKNOWN:
-                self._asking[key] = None
-                return admission.unchecked(key, limit)
-            else:
-                refill = gauge.seconds_until(limit, amount or 1, now.monotonic) if isinstance(gauge, Slice) else 0
-                return admission.exceeded(key, limit, amount, now.wall, refill)
-        return None if short else self._take(snapshot, request, screened, claims, now)
+            return refusals.overloaded("is stopping")
+        if plan.kind is not Kind.RATES_ONLY:
+            if len(books.tickets) >= self._capacity:
+                return refusals.overloaded(f"is at its limit of {self._capacity:,} open tickets")
+            if len(books.unsent) >= MAX_UNREPORTED:
+                return refusals.overloaded(f"is at its limit of {MAX_UNREPORTED:,} unreported usage records")
+        if len(shares.accounts) + len(shares.slices) >= MAX_COUNTERS:
+            limited = [claim.key for claim in plan.claims if claim.limit]
+            if any(key not in shares.accounts and key not in shares.slices for key in limited):
+                return refusals.overloaded(f"is at its limit of {MAX_COUNTERS:,} active counters")
+        return None
 
     def _take(
-        self, snapshot: Snapshot, request: Request, screened: Admission, claims: Sequence[_Claim], now: Now
-    ) -> Admission:
+        self, snapshot: Snapshot, request: Request, screened: Admission, plan: Plan, now: Now, cut_off: bool
+    ) -> Admission | list[_Take]:
+        shares, moment = self.shares, now.monotonic
+        takes: list[_Take] = []
+        unfit: list[tuple[Fit, _Take]] = []
+        gauge: Account | Slice
+        for claim in plan.claims:
+            key, limit, _, is_rate = claim
+            if limit and is_rate:
+                gauge = shares.slice(key, limit.value, moment)
+                gauge.value = limit.value
+            else:
+                gauge = shares.account(key, moment)
+                if limit:
+                    gauge.limit, gauge.plan = limit, plan
+            takes.append(take := (claim, gauge, claim.amount(request)))
+            if limit:
+                gauge.active_at = moment
+                # A request with no estimate still needs something left.
+                if (fit := gauge.fit(limit, take[2] or 1, moment, cut_off)) is not Fit.FITS:
+                    unfit.append((fit, take))
+        if unfit:
+            return self._refuse_or_wait(snapshot, unfit, now)
+        for claim, gauge, amount in takes:
+            if (delay := gauge.take(amount, moment)) is not None:
+                shares.schedule.ask([claim.key], moment + delay)
+        ticket_id = "" if request.kind is Kind.RATES_ONLY else self._issue(request, plan, takes, moment)
+        return Admission(True, screened.reason, 0, "", None, self._warnings(snapshot, plan), ticket_id)
+
+    def _refuse_or_wait(
+        self, snapshot: Snapshot, unfit: list[tuple[Fit, _Take]], now: Now
+    ) -> Admission | list[_Take]:
+        """A spent budget or quota is the one to report, so a lesser refusal waits to hear of it."""
+        short = [take for fit, take in unfit if fit is Fit.NEEDS_TOP_UP]
+        refusing = [(fit, take) for fit, take in unfit if fit is not Fit.NEEDS_TOP_UP]
+        spent = [(fit, take) for fit, take in refusing if fit is Fit.EXCEEDS and take[0].key.period]
+        if not spent and (unheard := [take for take in short if not refusing or take[0].key.period]):
+            waits = not refusing or any(gauge.valid_until <= now.monotonic for _, gauge, _ in unheard)
+            if waits:
+                return unheard
+        fit, (claim, gauge, amount) = (spent or refusing)[0]
+        assert claim.limit
+        if fit is Fit.UNKNOWN:
+            self.shares.schedule.ask([claim.key], now.monotonic)
+        refill = gauge.seconds_until(claim.limit, amount or 1, now.monotonic) if isinstance(gauge, Slice) else 0
+        if spent and amount <= claim.limit.value and len(self.spent) < MAX_COUNTERS:
+            self.spent.add(claim.key)
+        zone = snapshot.deployment.timezone
+        standing = refusals.standing_of(claim, claim.limit, self.shares.remembered(claim, now.monotonic), zone)
+        return refusals.refusal(fit, standing, amount, now.wall, zone, refill)
+
+    def _issue(self, request: Request, plan: Plan, takes: list[_Take], now: float) -> str:
+        books = self.books
+        if books.lapsed and len(books.tickets) + len(books.lapsed) >= self._capacity:
+            books.forget(next(iter(books.lapsed)))
+        ticket_id = self.signer.issue(now)
+        books.open(ticket_id, now, plan.tab, request.estimates, request.request_id)
+        if drawn := [take for take in takes if take[0].is_rate and take[0].key.counter.unit is Unit.TOKENS]:
+            self._drawn[ticket_id] = drawn
+        return ticket_id
+
+    def _warnings(self, snapshot: Snapshot, plan: Plan) -> tuple[str, ...]:
         warnings: tuple[str, ...] = ()
-        for key, gauge, limit in claims:
-            gauge.take(request.amount(key.dimension))
-            if limit is None:
-                continue
-            if gauge.running_low:
-                self._asking[key] = None
-            if isinstance(gauge, Account):
-                smallest = snapshot.limits[key.team].budget if key.dimension is BUDGET else None
-                percent = snapshot.serving.budget_warn_percent
-                if text := admission.warning(key, smallest or limit, gauge.fleet_total, percent):
+        percent = snapshot.serving.budget_warn_percent
+        for key, _, warn, _ in plan.claims:
+            if warn and key.period and (account := self.shares.accounts.get(key)):
+                used = account.balance.spent + account.unreported
+                if used * 100 >= warn.value * percent and (
+                    text := refusals.warning(key.counter, warn, used, percent)
+                ):
                     warnings += (text,)
-        ticket_id = ""
-        if request.wants_ticket:
-            month, day = periods(now.wall)
-            drew_tpm = bool(claims) and claims[-1][0].dimension is TPM
-            estimate = request.tokens, request.micro_usd
-            ticket_id = self.tickets.issue(
-                Ticket(
-                    now.monotonic,
-                    request.caller.team,
-                    month,
-                    day,
-                    *estimate,
-                    drew_tpm,
-                    warnings,
-                    _request_key(request),
-                )
-            )
-        return Admission(True, screened.reason, 0, "", None, warnings, ticket_id)
+        return warnings
 
-    def _claims(self, snapshot: Snapshot, request: Request, now: Now) -> Sequence[_Claim]:
-        """In the order in which limits are checked. Spend and tokens are counted even with no limit."""
-        team, (month, day) = request.caller.team, periods(now.wall)
-        if self._claims_under != (snapshot.id, day):
-            self._claims_of, self._claims_under = {}, (snapshot.id, day)
-        if known := self._claims_of.get((team, request.wants_ticket)):
-            return known
-        claims: list[_Claim] = []
-        if team and request.wants_ticket:
-            for key in Key(team, BUDGET, month), Key(team, QUOTA, day):
-                claims.append((key, self._account(key, now), _limit_of(snapshot, key)))
-        for key in Key(team, RPM), Key(team, TPM):
-            if limit := _limit_of(snapshot, key):
-                claims.append((key, self._slice(key, now), limit))
-        if claims:
-            self._claims_of[team, request.wants_ticket] = claims
-        return claims
-
-    def _decide_waiters(self, snapshot: Snapshot, now: Now) -> None:
+    def _decide_waiters(self, snapshot: Snapshot, now: Now, overdue: set[Waiter] | None = None) -> None:
         for waiter in self._waiters:
-            waiter.outcome = self._decide(snapshot, waiter.request, waiter.screened, now)
+            cut_off = self.shares.cut_off or (overdue is not None and waiter in overdue)
+            outcome = self._decide(snapshot, waiter.request, waiter.screened, now, cut_off)
+            if isinstance(outcome, Admission):
+                waiter.outcome = outcome
+            else:
+                waiter.short = outcome
         self._waiters = [waiter for waiter in self._waiters if waiter.outcome is None]
 
-    def _lapse(self, moment: float, now: Now) -> None:
-        for ticket in self.tickets.lapse(moment):
-            self._charge(ticket, True, ticket.tokens, ticket.micro_usd, now)
+    def _expire(self, now: float) -> None:
+        tickets, lapsed = self.books.tickets, self.books.lapsed
+        while tickets and tickets[oldest := next(iter(tickets))].opened_at <= now - OPEN_SECONDS:
+            self._lapse(oldest, now)
+        too_old = now - OPEN_SECONDS - CORRECTABLE_SECONDS
+        while lapsed and lapsed[oldest := next(iter(lapsed))][0].opened_at <= too_old:
+            self.books.forget(oldest)
 
-    def _charge(self, ticket: Ticket, was_open: bool, tokens: int, micro_usd: int, now: Now) -> None:
-        if not ticket.team:
-            return
-        for key, estimate, used in (
-            (Key(ticket.team, BUDGET, ticket.month), ticket.micro_usd, micro_usd),
-            (Key(ticket.team, QUOTA, ticket.day), ticket.tokens, tokens),
-        ):
-            account = self._account(key, now)
-            if was_open:
-                account.reserved -= estimate
-            account.used += used if was_open else used - estimate
-            if account.running_low:
-                self._asking[key] = None
-        # A minute's bucket has long since refilled when a lapsed ticket is corrected.
-        if ticket.drew_tpm and was_open and tokens != ticket.tokens:
-            key = Key(ticket.team, TPM)
-            self._slice(key, now).balance += ticket.tokens - tokens
-            if self._slices[key].running_low:
-                self._asking[key] = None
+    def _lapse(self, ticket_id: str, now: float) -> None:
+        ticket = self.books.tickets[ticket_id]
+        charges = self.books.so_far.get(ticket_id) or charges_for(
+            ticket.tab.models, ticket.estimates, _NOTHING_KNOWN, False, Pricing()
+        )
+        self.books.lapse(ticket_id, charges)
+        self._drawn.pop(ticket_id, None)
+        self._charge(ticket.tab, ticket, charges, now)
 
-    def _knows(self, team: str, now: Now) -> bool:
-        return Key(team, BUDGET, periods(now.wall)[0]) in self._accounts
+    def _charge(self, tab: Tab, closed: Ticket | None, charges: tuple[Charge, ...], now: float) -> None:
+        """With no ticket to close, it is a correction, which the fleet should soon hear of."""
+        shares = self.shares
+        for key in tab.keys:
+            counter, amount, estimated = key.counter, 0, 0
+            for model, spend in charges if counter.window is not Window.IN_FLIGHT else ():
+                if counter.scope.covers_model(model):
+                    more, guessed = spend.on(counter)
+                    amount, estimated = amount + more, estimated + guessed
+            released = reservation(counter, tab.models, closed.estimates) if closed else 0
+            if (delay := shares.account(key, now).charge(released, amount, estimated)) is not None:
+                shares.schedule.ask([key], now + delay)
+        if not closed:
+            shares.schedule.ask((), now + SOON_SECONDS)
 
-    def _account(self, key: Key, now: Now) -> Account:
-        if key not in self._accounts:
-            self._accounts[key] = Account(epoch=self._sequence + 1)
-            self._schedule(DEFAULT_RENEW_SECONDS, now.monotonic)
-        return self._accounts[key]
-
-    def _slice(self, key: Key, now: Now) -> Slice:
-        if key not in self._slices:
-            self._slices[key] = Slice()
-            self._schedule(Slice.interval, now.monotonic)
-        return self._slices[key]
-
-    def _forget(self, key: Key) -> None:
-        del (self._accounts if key.period else self._slices)[key]
-        self._asking.pop(key, None)
-        self._claims_of.clear()
-
-    def _schedule(self, interval: float, moment: float) -> None:
-        self._rounds.setdefault(interval, moment + interval)
-
-    def _start_rounds(self, moment: float) -> None:
-        due = {interval for interval, at in self._rounds.items() if at <= moment}
-        if not due:
-            return
-        for interval in due:
-            del self._rounds[interval]
-        self._asking |= {key: None for key, account in self._accounts.items() if account.interval in due}
-        if Slice.interval in due and self._slices:
-            self._asking |= dict.fromkeys(self._slices)
-            self._schedule(Slice.interval, moment)
-            for rate_slice in self._slices.values():
-                rate_slice.demand /= 2
+    def _correct_rates(self, drawn: list[_Take], charges: tuple[Charge, ...], now: float) -> None:
+        for claim, _, amount in drawn:
+            assert claim.limit
+            scope = claim.key.counter.scope
+            if refund := amount - sum(
+                spend.counted_tokens for model, spend in charges if scope.covers_model(model)
+            ):
+                rate = self.shares.slice(claim.key, claim.limit.value, now)
+                rate.balance += refund
+                if rate.is_due_to_the_bucket:
+                    self.shares.schedule.ask([claim.key], now)
 
 
-def _limit_of(snapshot: Snapshot, key: Key) -> Limit | None:
-    """The limit that is metered: for a budget, the hard cap if there is one."""
-    limits, dimension = snapshot.limits.get(key.team, UNGOVERNED), key.dimension
-    if dimension not in snapshot.deployment.enforces:
-        return None
-    if dimension is BUDGET:
-        return limits.hard_cap or limits.budget
-    return limits.tokens_per_day if dimension is QUOTA else limits.rpm if dimension is RPM else limits.tpm
+def _is_tighter(limit: Limit, gauge: Account | Slice) -> bool:
+    if isinstance(gauge, Slice):
+        return limit.value < gauge.value
+    return gauge.limit is None or (not limit.blocks, limit.value) < (not gauge.limit.blocks, gauge.limit.value)
 
 
-def _request_key(request: Request) -> RequestKey | None:
-    """With the caller and model, so that an id cannot borrow another request's admission."""
-    caller = request.caller
-    return (caller.team, caller.user, request.model, request.request_id) if request.request_id else None
+def _put_under(limit: Limit, gauge: Account | Slice) -> None:
+    if isinstance(gauge, Slice):
+        gauge.value = limit.value
+    else:
+        gauge.limit = limit

@@ -1,5 +1,6 @@
 """AdminService, one module for each kind of record."""
 
+from pdp.server.admin.adjustments import AdjustmentCalls
 from pdp.server.admin.audit import AuditCalls
 from pdp.server.admin.caps import CapCalls
 from pdp.server.admin.fleet import FleetCalls
@@ -12,6 +13,15 @@ from pdp.server.admin.teams import TeamCalls
 
 
 class AdminService(
-    AuditCalls, FleetCalls, ReportCalls, CapCalls, TeamCalls, OverrideCalls, ServingCalls, ProjectCalls, LedgerCalls
+    AdjustmentCalls,
+    AuditCalls,
+    FleetCalls,
+    ReportCalls,
+    CapCalls,
+    TeamCalls,
+    OverrideCalls,
+    ServingCalls,
+    ProjectCalls,
+    LedgerCalls,
 ):
     pass

@@ -44,7 +44,7 @@ class Calls:
 
     @property
     def _now(self) -> float:
-        return self._state.clock.time()
+        return self._state.meter.now()
 
     @property
     def _today(self) -> date:

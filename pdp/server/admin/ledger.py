@@ -3,7 +3,7 @@
 import re
 
 from pdp.core.errors import Invalid
-from pdp.core.names import check_comment, check_identifier, check_name, quoted
+from pdp.core.names import quoted
 from pdp.core.roles import Actor
 from pdp.engine import wire
 from pdp.server.admin.base import Calls, page_of
@@ -15,26 +15,11 @@ class LedgerCalls(Calls):
     def ListUsage(self, request: pb.ListUsageRequest, actor: Actor) -> pb.ListUsageResponse:
         if request.month and not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", request.month):
             raise Invalid(f"month must be like 2026-12, not {quoted(request.month)}")
-        now, page = self._state.clock.time(), page_of(request.page)
-        found, token = self._database.read(lambda connection: usage.listing(connection, now, request.month, page))
+        today, page = self._today, page_of(request.page)
+        found, token = self._database.read(lambda connection: usage.listing(connection, today, request.month, page))
         snapshot = self._state.holder.snapshot
         limits = {
             row.team: wire.limits_message(snapshot.team_limits(row.team), snapshot.id, snapshot.database_read)
             for row in found
         }
         return pb.ListUsageResponse(teams=map(wire.usage_message, found), next_page_token=token, limits=limits)
-
-    def AdjustUsage(self, request: pb.AdjustUsageRequest, actor: Actor) -> pb.AdjustUsageResponse:
-        adjustment = usage.Adjustment(
-            check_name(request.team, "team"),
-            request.micro_usd,
-            request.release_forfeited,
-            check_comment(request.comment),
-            request.mutation_id and check_identifier(request.mutation_id, "mutation_id"),
-        )
-        if not (request.micro_usd or request.release_forfeited):
-            raise Invalid("the adjustment is empty: give micro_usd or release_forfeited")
-        now = self._state.clock.time()
-        after = self._database.write(lambda connection: usage.adjust(connection, actor.subject, adjustment, now))
-        self._state.meter.ledger_corrected(adjustment.team)
-        return pb.AdjustUsageResponse(usage=wire.usage_message(after))

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 CAPABILITIES = ("counters", "usage records")
 OLDEST_COMPATIBLE = 1
 GRANTS = dict.fromkeys(
-    ("counter_totals", "counter_leases", "counter_buckets", "usage_records", "lease_holders", "parked_charges"),
+    (
+        *("counter_totals", "counter_leases", "counter_buckets"),
+        *("usage_records", "usage_days", "lease_holders", "parked_charges"),
+    ),
     ("SELECT INSERT UPDATE DELETE", "SELECT INSERT UPDATE DELETE"),
 )
 
@@ -47,6 +50,7 @@ def upgrade(op: "Operations") -> None:
         required("period", Text),
         required("spent", BigInteger),
         *_beside_spent(),
+        required("definition", Text),
         PrimaryKeyConstraint("period", "scope", "dimension", name="counter_totals_pkey"),
     )
     op.create_table(
@@ -76,6 +80,12 @@ def upgrade(op: "Operations") -> None:
     )
     op.create_index("usage_records_by_team", "usage_records", ["team", "day"])
     op.create_index("usage_records_by_user", "usage_records", ["user_name", "day"])
+    op.create_table(
+        "usage_days",
+        *(required(name, Text) for name in ("day", "team", "model")),
+        *(required(name, BigInteger) for name in _SUMS),
+        PrimaryKeyConstraint("day", "team", "model", name="usage_days_pkey"),
+    )
     op.create_table(
         "lease_holders",
         required("boot_id", Text),

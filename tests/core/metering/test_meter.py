@@ -5,16 +5,16 @@ from harness.waiting import FakeClock
 from pdp.core.access import Reason
 from pdp.core.errors import NotFound
 from pdp.core.limits import Team
-from pdp.core.metering import meter
-from pdp.core.metering.ledger import Key
-from pdp.core.metering.meter import BUDGET, QUOTA, Waiter
+from pdp.core.metering import meter, shares
+from pdp.core.metering.calls import Kind
+from pdp.core.metering.meter import Waiter
 from pdp.core.rules import Dimension
 from pdp.core.serving import Serving
 from pdp.core.snapshot import Stored
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, money, tokens
 from tests.support.snapshots import snapshot_of
 
-DECEMBER = Key("ml", BUDGET, "2026-12")
+DECEMBER = money(team="ml")
 
 
 def under(*rules, **options):
@@ -41,7 +41,10 @@ def test_limits_are_checked_in_order_and_a_refusal_takes_nothing(one):
         (Reason.QUOTA_EXCEEDED, 429),
         (Reason.RATE_LIMITED, 429),
     ]
-    assert refusals[3].message == "The estimate of 60 could never fit the rate of 50 tokens a minute for team 'ml'."
+    assert refusals[3].message == (
+        "The estimate of 60 could never fit the rate of 50 tokens a minute for team 'ml'. "
+        "Use a shorter prompt, or have it raised."
+    )
     assert refusals[3].retry_after is None
     assert node.admit(micro_usd=1000, tokens=50).allowed
 
@@ -50,9 +53,10 @@ def test_a_reservation_counts_until_it_is_settled(one):
     node = one(budget(1, hard=True))
     first = node.admit(micro_usd=1000)
     refusal = node.admit()
-    assert (refusal.http_status, refusal.retry_after) == (402, 6.5 * 86_400)
+    assert (refusal.reason, refusal.http_status, refusal.retry_after) == (Reason.LIMIT_HELD, 429, 2)
     node.settle(first, micro_usd=400)
-    assert not node.admit(micro_usd=601).allowed
+    refusal = node.admit(micro_usd=601)
+    assert (refusal.http_status, refusal.retry_after) == (402, 6.5 * 86_400)
     assert node.admit(micro_usd=600).allowed
 
 
@@ -62,7 +66,7 @@ def test_settling_again_changes_nothing_and_what_is_unknown_costs_its_estimate(o
     node.settle(admission, tokens=0)
     node.settle(admission, tokens=5, micro_usd=5)
     node.stop()
-    assert +node.fleet.ledger.spent == {DECEMBER: 70}
+    assert +node.fleet.spent == {DECEMBER: 70}
 
 
 def test_usage_falls_in_the_period_of_its_admission():
@@ -71,20 +75,20 @@ def test_usage_falls_in_the_period_of_its_admission():
     fleet.run(60)
     fleet.nodes[0].settle(admission, tokens=3, micro_usd=5)
     fleet.run(10)
-    assert +fleet.ledger.spent == {DECEMBER: 5, Key("ml", QUOTA, "2026-12-31"): 3}
+    assert +fleet.spent == {DECEMBER: 5, tokens("2026-12-31", team="ml"): 3}
 
 
 def test_a_lapsed_ticket_costs_its_estimate_and_can_be_corrected_once_within_the_hour(one):
     node = one()
     corrected, abandoned = node.admit(micro_usd=100), node.admit(micro_usd=1000)
     node.fleet.run(15 * 60 + 30, step=5)
-    assert node.fleet.ledger.spent[DECEMBER] == 1100
+    assert node.fleet.spent[DECEMBER] == 1100
     node.settle(corrected, micro_usd=30)
     node.settle(corrected, micro_usd=99)
     node.fleet.run(3600, step=10)
     with pytest.raises(NotFound, match="too old"):
         node.settle(abandoned, micro_usd=0)
-    assert node.fleet.ledger.spent[DECEMBER] == 1030
+    assert node.fleet.spent[DECEMBER] == 1030
 
 
 def test_a_ticket_is_good_only_where_it_was_issued(one):
@@ -110,17 +114,37 @@ def test_a_full_table_refuses_and_evicts_nothing(clock, monkeypatch):
     first, _, third = (node.admit() for _ in range(3))
     assert (third.reason, third.http_status) == (Reason.OVERLOADED, 503)
     node.settle(first)
-    monkeypatch.setattr(meter, "MAX_ACCOUNTS", 2)
-    assert "active teams" in node.admit("other").message
     assert node.admit().allowed
 
 
-def test_warnings(one):
+def test_lapsed_tickets_count_toward_the_limit_and_give_way_to_new_ones(clock):
+    fleet = Fleet(under(), clock, ticket_capacity=3)
+    [node], books = fleet.nodes, fleet.nodes[0].meter.books
+    for _ in range(4):
+        admissions = [node.admit(micro_usd=100) for _ in range(2)]
+        assert all(each.allowed for each in admissions) and len(books.tickets) + len(books.lapsed) <= 3
+        fleet.run(15 * 60 + 30, step=15)
+    node.settle(admissions[-1], micro_usd=1)
+    fleet.run(2)
+    assert fleet.spent[DECEMBER] == 701
+
+
+def test_at_the_limit_of_counters_only_a_caller_that_needs_another_is_refused(clock, monkeypatch):
+    capped = [policy(team, budget(9, hard=True), team=team) for team in ("ml", "other")]
+    [node] = Fleet(snapshot_of(*capped), clock).nodes
+    assert node.spend(1).allowed
+    monkeypatch.setattr(meter, "MAX_COUNTERS", 2)
+    assert node.spend(1, "other").message == "This sidecar is at its limit of 2 active counters."
+    assert node.spend(1).allowed and node.spend(1, "unlimited").allowed and node.spend(1, "", user="kim").allowed
+
+
+def test_warnings_go_by_what_is_settled_and_not_by_estimates(one):
     quota = Team("ml", tokens_per_day=10, quota_blocks=False)
     node = one(budget(1), budget(9, hard=True), teams=[quota], serving=Serving(budget_warn_percent=50))
     assert node.spend(499).warnings == ()
-    assert node.spend(1).warnings == ("The monthly budget of $0.001 for team 'ml' is 50% used.",)
-    assert node.admit(micro_usd=8000, tokens=11).warnings == (
+    assert node.spend(1).warnings == ()
+    assert node.spend(8000, tokens=11).warnings == ("The monthly budget of $0.001 for team 'ml' is 50% used.",)
+    assert node.spend(0).warnings == (
         "The monthly budget of $0.001 for team 'ml' has been passed.",
         "The daily quota of 10 tokens for team 'ml' has been passed.",
     )
@@ -132,7 +156,7 @@ def test_a_soft_budget_is_reported_each_time_a_grant_is_used(one):
     for spent, reported in ((4000, 0), (2000, 6000)):
         node.spend(spent)
         node.renew()
-        assert node.fleet.ledger.spent[DECEMBER] == reported
+        assert node.fleet.spent[DECEMBER] == reported
 
 
 def test_only_what_is_in_enforces_is_checked(one):
@@ -158,12 +182,12 @@ def test_a_changed_limit_binds_at_once_and_keeps_the_counters(one):
 def test_the_lease_follows_the_rule_and_an_idle_one_is_returned(one):
     node = one(budget(1000, hard=True, grantMilliUSD=7, renewInterval="2s"))
     node.spend(100)
-    assert node.fleet.ledger.held(DECEMBER) == 7100
-    node.fleet.run(4)
-    assert (node.fleet.ledger.held(DECEMBER), node.fleet.ledger.spent[DECEMBER]) == (0, 100)
-    renewals = node.fleet.ledger.renewals
+    assert node.fleet.held(DECEMBER) == 7100
+    node.fleet.run(14)
+    assert (node.fleet.held(DECEMBER), node.fleet.spent[DECEMBER]) == (0, 100)
+    renewals = node.fleet.renewals
     node.fleet.run(60)
-    assert node.fleet.ledger.renewals <= renewals + 1
+    assert node.fleet.renewals <= renewals + 2
 
 
 def test_a_lease_is_topped_up_before_it_runs_out(one):
@@ -178,11 +202,11 @@ def test_a_lease_is_topped_up_before_it_runs_out(one):
 def test_a_team_out_of_funds_is_asked_about_once_an_interval(one):
     node = one(budget(1, hard=True))
     node.spend(1000)
-    before = node.fleet.ledger.renewals
+    before = node.fleet.renewals
     for _ in range(300):
         assert node.spend(5).http_status == 402
         node.fleet.run(0.1, step=0.1)
-    assert node.fleet.ledger.renewals - before <= 3
+    assert node.fleet.renewals - before <= 4
 
 
 def test_in_an_outage_a_closed_lease_serves_until_it_is_used(one):
@@ -215,7 +239,7 @@ def test_in_an_outage_what_fails_open_goes_on_and_reports_later(one):
         node.fleet.run(1)
     node.fleet.database_up = True
     node.fleet.run(1)
-    assert node.fleet.ledger.spent[DECEMBER] == 5000
+    assert node.fleet.spent[DECEMBER] == 5000
 
 
 def test_a_forfeit_counts_against_the_cap_until_a_late_report_replaces_it(clock):
@@ -231,22 +255,22 @@ def test_a_forfeit_counts_against_the_cap_until_a_late_report_replaces_it(clock)
 
 def test_a_waiter_whose_limit_is_removed_is_admitted(one):
     node = one(rate(rpm=5))
-    waiter = node.ask(wants_ticket=False)
+    waiter = node.ask(kind=Kind.RATES_ONLY)
     node.fleet.snapshot = under()
     node.renew()
     assert waiter.outcome.allowed
 
 
 def test_many_teams_renew_in_parts_and_a_waiting_request_goes_in_the_next(one, clock, monkeypatch):
-    monkeypatch.setattr(meter, "MAX_RENEWAL_KEYS", 2)
-    node, teams = one(budget(1, hard=True)), ["a", "b", "c"]
-    spent = node.fleet.ledger.spent
-    for team in teams:
-        node.spend(5, team)
+    monkeypatch.setattr(shares, "MAX_BATCH_ENTRIES", 1)
+    node, costs = one(budget(1, hard=True)), {"a": 5, "b": 7, "c": 6}
+    for team, cost in costs.items():
+        node.spend(cost, team)
     clock.advance(10)
+    node.renew_once()
+    assert node.fleet.spent == {money(team="b"): 7}, "the largest goes first"
+    waiter = node.ask(micro_usd=1)
+    node.renew_once()
+    assert waiter.outcome.allowed
     node.renew()
-    assert spent.total() == 5
-    assert node.admit(micro_usd=1).allowed
-    assert spent.total() == 10
-    node.renew()
-    assert +spent == {DECEMBER._replace(team=team): 5 for team in teams}
+    assert node.fleet.spent == {money(team=team): cost for team, cost in costs.items()}

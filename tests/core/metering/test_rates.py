@@ -52,9 +52,9 @@ def test_skewed_traffic_gets_the_teams_rate(clock, rpm, size):
         return admitted
 
     admitted_in(40)
-    renewals = fleet.ledger.renewals
+    renewals = fleet.renewals
     assert 0.95 * rpm <= admitted_in(60) <= 1.05 * rpm
-    assert fleet.ledger.renewals - renewals <= 60 * 15 * size
+    assert fleet.renewals - renewals <= 60 * 15 * size
 
 
 def test_in_an_outage_an_open_rate_is_enforced_by_each_sidecar_alone(clock):
@@ -81,6 +81,7 @@ def test_what_was_drawn_for_a_refused_request_goes_back_to_the_fleet(clock):
 
 def test_requests_that_tpm_refuses_draw_no_rpm(clock):
     fleet = fleet_under(clock, rate(rpm=5, tpm=1000))
+    before = fleet.renewals
     assert fleet.nodes[0].admit(tokens=1000, wants_ticket=False).allowed
     assert [fleet.nodes[0].admit(tokens=500, wants_ticket=False).retry_after for _ in range(9)] == [30] * 9
-    assert fleet.ledger.renewals == 1
+    assert fleet.renewals == before + 1

@@ -1,0 +1,73 @@
+"""pdp admin usage adjust"""
+
+from typing import Annotated
+from uuid import uuid4
+
+from typer import Argument, Option
+
+from pdp.cli.admin import values
+from pdp.cli.admin.overrides import Period
+from pdp.cli.remote import Admin, with_remote
+from pdp.core.counters import Scope, Unit
+from pdp.core.errors import Invalid
+from pdp.core.names import check_name
+from pdp.v1 import admin_pb2 as pb
+from pdp.v1 import meter_pb2
+
+
+@with_remote
+def adjust(
+    admin: Admin,
+    team: Annotated[str | None, Argument(help="The team.")] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="This user; with a team, within it.")] = None,
+    group: Annotated[str | None, Option(metavar="NAME", help="This group's shared counter.")] = None,
+    everyone: Annotated[bool, Option("--everyone", help="The company's counter; a release covers all.")] = False,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The counter on these models. Repeatable.")
+    ] = None,
+    usd: Annotated[str, Option(metavar="DOLLARS", help="Add this to the spend; it may be negative.")] = "0",
+    tokens: Annotated[str, Option(metavar="N", help="Add this to a token quota's use; it may be negative.")] = "0",
+    period: Annotated[Period | None, Option(help="Of the counter.  [default: month, or day for tokens]")] = None,
+    month: Annotated[str, Option(metavar="YYYY-MM", help="Default: this month.")] = "",
+    release_forfeited: Annotated[
+        bool, Option("--release-forfeited", help="Free what sidecars that stopped reporting still hold.")
+    ] = False,
+    release_estimated: Annotated[
+        bool, Option("--release-estimated", help="Take back what was charged for calls whose usage never arrived.")
+    ] = False,
+    comment: Annotated[str, Option(metavar="TEXT", help="Kept in the audit.")] = "",
+) -> None:
+    """Correct one counter, or release what was never known to be spent."""
+    for what, name in (("team", team), ("--user", user), ("--group", group)):
+        if name is not None:  # Empty, as from an unset shell variable, it would widen the scope.
+            check_name(name, what)
+    if [bool(team or user), bool(group), everyone].count(True) != 1:
+        raise Invalid("say whose usage to adjust: a team, --user or both, or else --group, or --everyone")
+    request = pb.AdjustUsageRequest(
+        micro_usd=values.micro_usd(usd, "--usd"),
+        tokens=values.integer(tokens, "--tokens"),
+        month=month,
+        release_forfeited=release_forfeited,
+        release_estimated=release_estimated,
+        comment=comment,
+        mutation_id=str(uuid4()),
+    )
+    scope = Scope(team, user, group or "", tuple(model or ()))
+    if period:
+        request.window = meter_pb2.Window.Value(f"WINDOW_{period.name}")
+    if whole_team := team and scope == Scope(team):
+        request.team = team or ""
+    else:
+        request.scope.CopyFrom(meter_pb2.Scope(**scope._asdict()))
+    response = admin.call_with_retries("AdjustUsage", request)
+    unit, usual = (Unit.TOKENS, Period.DAY) if request.tokens else (Unit.MICRO_USD, Period.MONTH)
+    used = f"used {response.used:,} tokens" if request.tokens else f"spent {unit.show(response.used)}"
+    when = f"in {month}" if month else "today" if (period or usual) is Period.DAY else f"this {period or usual}"
+    sentence = (
+        f"{team if whole_team else scope} has {used} {when}, and {unit.show(response.forfeited)} is forfeited."
+    )
+    if response.estimated:
+        sentence += f" {unit.show(response.estimated)} of the total is estimated."
+    if release_forfeited and response.other_forfeits:
+        sentence += f"\nOther counters with a forfeit: {response.other_forfeits:,}. --everyone releases them all."
+    admin.report(response.usage if whole_team else response, sentence)

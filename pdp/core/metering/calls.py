@@ -1,0 +1,150 @@
+"""A call as the meter sees it: who makes it, on which models, and what it uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, assert_never
+
+from pdp.core.access import Caller
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.errors import Invalid
+from pdp.core.prices import Price, Tokens
+
+# A billion dollars: far above any request, and far below what would overflow a counter.
+MAX_AMOUNT = 10**15
+MAX_MODELS_A_CALL = 32
+# Agents ask for 64,000 output tokens and use a few hundred. Settle corrects what a rate drew.
+RATE_OUTPUT_TOKENS = 4096
+_ANY_MONEY = Counter(Scope(), Unit.MICRO_USD, Window.MONTH)
+
+
+class Now(NamedTuple):
+    # The wall clock only picks periods; every age is measured on the monotonic one.
+    wall: float
+    monotonic: float
+
+
+class Kind(Enum):
+    """Numbered as in the API."""
+
+    FULL = 0
+    MEDIA = 1
+    TOKEN_COUNT = 2
+    LOOKUP = 3
+    # From a gateway that never sees the response, and so could not settle.
+    RATES_ONLY = -1
+
+
+class Key(NamedTuple):
+    counter: Counter
+    # As `periods.period_of` names it.
+    period: str = ""
+
+
+class Model(NamedTuple):
+    """One of the models that a request names."""
+
+    name: str
+    # Only if the sidecar is to price the call.
+    price: Price | None = None
+    free: bool = False
+    unpriced: bool = False
+    # It runs in place of the first model, not beside it.
+    fallback: bool = False
+
+
+class Estimate(NamedTuple):
+    """The most that a call may use of one model."""
+
+    micro_usd: int = 0
+    tokens: int = 0
+    # The tokens that quotas and rates count, and how many of those are output.
+    counted: int = 0
+    output: int = 0
+    tier: str = ""
+
+
+class Usage(NamedTuple):
+    """What a gateway says of one model. None is what it left out."""
+
+    model: str = ""
+    micro_usd: int | None = None
+    tokens: int | None = None
+    kinds: Tokens | None = None
+    tier: str = ""
+
+
+class Request(NamedTuple):
+    caller: Caller
+    # The requested model first, with aliases resolved, and an estimate for each.
+    models: tuple[Model, ...]
+    estimates: tuple[Estimate, ...]
+    request_id: str = ""
+    kind: Kind = Kind.FULL
+    wants_limits: bool = False
+
+    @property
+    def micro_usd(self) -> int:
+        """What it takes from a budget on all models."""
+        return reservation(_ANY_MONEY, self.models, self.estimates)
+
+
+@dataclass(eq=False, slots=True)
+class Tab:
+    """Who is charged, and on which counters. Calls that agree in all of it share one, found by identity."""
+
+    day: str
+    team: str
+    user: str
+    groups: tuple[str, ...]
+    models: tuple[Model, ...]
+    # All but rates, which Settle does not charge.
+    keys: tuple[Key, ...]
+
+
+def check_amount(value: int, field: str) -> int:
+    if not 0 <= value <= MAX_AMOUNT:
+        raise Invalid(f"{field} must be from 0 to {MAX_AMOUNT}, not {value}")
+    return value
+
+
+def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> Estimate:
+    _, micro_usd, tokens, kinds, tier = usage
+    if kinds is None:
+        return Estimate(micro_usd or 0, tokens or 0, tokens or 0, 0, tier)
+    if micro_usd is None:
+        micro_usd = min(MAX_AMOUNT, price.dearest(kinds, tier)) if price else 0
+    tokens = sum(kinds) if tokens is None else tokens
+    counted = tokens if count_cache_reads else max(0, tokens - kinds.cache_read)
+    return Estimate(micro_usd, tokens, counted, min(counted, kinds.output), tier)
+
+
+def reservation(counter: Counter, models: Sequence[Model], estimates: Sequence[Estimate]) -> int:
+    """What a call takes from a counter. Of the first model and its fallbacks, only one runs."""
+    if len(models) == 1:
+        return _share(counter, estimates[0])
+    if counter.unit is Unit.REQUESTS:
+        return 1
+    dearest = beside = 0
+    for model, estimate in zip(models, estimates, strict=True):
+        if not counter.scope.covers_model(model.name):
+            continue
+        if model.fallback or model is models[0]:
+            dearest = max(dearest, _share(counter, estimate))
+        else:
+            beside += _share(counter, estimate)
+    return dearest + beside
+
+
+def _share(counter: Counter, estimate: Estimate) -> int:
+    match counter.unit:
+        case Unit.MICRO_USD:
+            return estimate.micro_usd
+        case Unit.REQUESTS:
+            return 1
+        case Unit.TOKENS if counter.window is Window.MINUTE:
+            return estimate.counted - max(0, estimate.output - RATE_OUTPUT_TOKENS)
+        case Unit.TOKENS:
+            return estimate.counted
+        case _:
+            assert_never(counter.unit)

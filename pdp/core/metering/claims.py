@@ -1,0 +1,115 @@
+"""Which counters a call takes from. This is the one place where a call's keys are made."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from cachetools import FIFOCache
+
+from pdp.core.access import Caller
+from pdp.core.bounds import Bound, bounds_for
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.limits import Limit
+from pdp.core.metering.calls import Estimate, Key, Kind, Model, Request, Tab, reservation
+from pdp.core.periods import day_of, midnight, period_of
+from pdp.core.snapshot import Snapshot
+
+_CACHED_PLANS = 16_384
+
+
+class Claim(NamedTuple):
+    key: Key
+    # What is metered, and the smallest of all, which warns. None where the call is only counted.
+    limit: Limit | None
+    warn: Limit | None
+    is_rate: bool
+
+    def amount(self, request: Request) -> int:
+        amount = reservation(self.key.counter, request.models, request.estimates)
+        if self.is_rate and self.limit and amount > self.limit.value:
+            # Only its input must fit. Half a bucket stands for the output, so that it need not wait for a full one.
+            inputs = [Estimate(counted=each.counted - each.output) for each in request.estimates]
+            return max(reservation(self.key.counter, request.models, inputs), self.limit.value // 2)
+        return amount
+
+
+class Plan(NamedTuple):
+    tab: Tab
+    # In the order in which they are checked.
+    claims: tuple[Claim, ...]
+    kind: Kind
+    snapshot_id: str
+    # A model that has no price, and the budget that therefore refuses it.
+    unpriced: tuple[str, Claim] | None
+
+
+class Planner:
+    """Finding a caller's counters costs more than the rest of Admit, so plans are kept for one snapshot and day."""
+
+    def __init__(self) -> None:
+        self._plans: FIFOCache[tuple[object, ...], Plan] = FIFOCache(_CACHED_PLANS)
+        self._under, self._day, self._begins, self._ends = (0, ""), date.min, 0.0, 0.0
+
+    def plan(self, snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind: Kind, wall: float) -> Plan:
+        # By identity too, since a rule that only moves keeps the snapshot's id.
+        if (under := (id(snapshot), snapshot.id)) != self._under or not self._begins <= wall < self._ends:
+            zone = snapshot.deployment.timezone
+            self._plans, self._under, self._day = FIFOCache(_CACHED_PLANS), under, day_of(wall, zone)
+            self._begins, self._ends = midnight(self._day, zone), midnight(self._day + timedelta(1), zone)
+        key = caller.team, caller.user, caller.groups, models, kind
+        try:
+            return self._plans[key]
+        except KeyError:
+            plan = self._plans[key] = plan_for(snapshot, caller, models, kind, self._day)
+            return plan
+
+
+def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind: Kind, day: date) -> Plan:
+    """With no model, the plan has the limits on every model."""
+    team = Scope(caller.team)
+    always = Counter(team, Unit.MICRO_USD, Window.MONTH), Counter(team, Unit.TOKENS, Window.DAY)
+    bounds = {counter: Bound(counter, None, None) for counter in always}
+    names: list[str | None] = [model.name for model in models]
+    for name in names or [None]:
+        bounds.update((bound.counter, bound) for bound in bounds_for(snapshot, caller, name))
+    claims = [
+        _claim(bound, models, day)
+        for bound in sorted(bounds.values(), key=lambda bound: _rank(bound.counter))
+        if _counts(kind, bound)
+    ]
+    keys = tuple(claim.key for claim in claims if not claim.is_rate)
+    tab = Tab(day.isoformat(), caller.team, caller.user, tuple(caller.groups), models, keys)
+    unpriced = (
+        (model.name, claim)
+        for model in models
+        for claim in claims
+        if model.unpriced and claim.limit and claim.key.counter.unit is Unit.MICRO_USD
+        if claim.key.counter.scope.covers_model(model.name)
+    )
+    return Plan(tab, tuple(claims), kind, snapshot.id, next(unpriced, None))
+
+
+def _claim(bound: Bound, models: Sequence[Model], day: date) -> Claim:
+    counter = bound.counter
+    key = Key(counter, period_of(counter.window, day).name)
+    covered = [model for model in models if counter.scope.covers_model(model.name)]
+    if counter.unit is Unit.MICRO_USD and covered and all(model.free for model in covered):
+        return Claim(key, None, None, False)
+    return Claim(key, bound.limit, bound.warn, counter.window is Window.MINUTE)
+
+
+def _counts(kind: Kind, bound: Bound) -> bool:
+    if bound.counter.window is Window.MINUTE and bound.limit is None:
+        return False  # A bucket is drawn from only under a limit.
+    if kind is Kind.RATES_ONLY:
+        return bound.counter.window is Window.MINUTE
+    return kind is not Kind.MEDIA or bound.counter.unit is not Unit.TOKENS
+
+
+def _rank(counter: Counter) -> tuple[int, bool]:
+    """What takes longest to clear comes first, so that it is the one that a refusal names."""
+    if counter.window.is_calendar:
+        return (Window.MONTH, Window.WEEK, Window.DAY).index(counter.window) + 3 * (
+            counter.unit is Unit.TOKENS
+        ), False
+    return 6 + (counter.window is Window.MINUTE), counter.unit is Unit.TOKENS

@@ -1,0 +1,152 @@
+"""Between MeterService's messages and the meter's values."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from math import ceil
+from typing import Any
+
+from pdp.core.counters import Scope, Unit, Window
+from pdp.core.errors import Invalid
+from pdp.core.metering.admission import Admission, Standing
+from pdp.core.metering.calls import (
+    MAX_AMOUNT,
+    MAX_MODELS_A_CALL,
+    Kind,
+    Model,
+    Request,
+    Usage,
+    check_amount,
+    estimate_of,
+)
+from pdp.core.names import check_name
+from pdp.core.prices import Price, Tokens
+from pdp.core.rules import INT64_MAX
+from pdp.core.snapshot import Snapshot
+from pdp.engine import wire
+from pdp.v1 import meter_pb2 as pb
+from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN, Reason
+
+UNITS = {unit: pb.Unit.Value(f"UNIT_{unit.name}") for unit in Unit}
+WINDOWS = {window: pb.Window.Value(f"WINDOW_{window.name}") for window in Window}
+_KINDS = {number: Kind(number) for number in pb.CallKind.values()}
+
+
+def estimates_of(snapshot: Snapshot, request: pb.AdmitRequest) -> list[Usage]:
+    """For each model that the request names, with aliases resolved."""
+    if request.kind == pb.CALL_KIND_LOOKUP:
+        return []
+    first = _usage(request.estimate, "estimate", _resolved(snapshot, request.model, "model"), request.service_tier)
+    return [first, *_others(snapshot, request.other_models)] if request.other_models else [first]
+
+
+def used_of(snapshot: Snapshot, request: pb.SettleRequest | pb.CorrectRequest) -> list[Usage]:
+    first = _usage(request.used, "used", "", request.service_tier)
+    return [first, *_others(snapshot, request.other_models)] if request.other_models else [first]
+
+
+def request_of(
+    snapshot: Snapshot,
+    request: pb.AdmitRequest,
+    estimates: Sequence[Usage],
+    price_of: Callable[[str], Price | None],
+    wants_ticket: bool,
+) -> Request:
+    if (kind := _KINDS.get(request.kind)) is None:
+        raise Invalid(f"kind must be one of {', '.join(pb.CallKind.keys())}")
+    if request.trace_id:
+        check_name(request.trace_id, "trace_id")
+    models, amounts, count_cache_reads = [], [], snapshot.deployment.count_cache_reads
+    for index, usage in enumerate(estimates):
+        price, free, unpriced = None, request.free, request.unpriced
+        if free:
+            usage, unpriced = usage._replace(micro_usd=0), False
+        elif usage.kinds and usage.micro_usd is None:
+            price = price_of(usage.model)
+            free, unpriced = price is not None and price.is_free, unpriced or price is None
+        models.append(
+            Model(usage.model, price, free, unpriced, index > 0 and request.other_models[index - 1].fallback)
+        )
+        amounts.append(estimate_of(usage, price, count_cache_reads))
+    return Request(
+        wire.caller_of(snapshot, request.caller),
+        tuple(models),
+        tuple(amounts),
+        request.request_id and check_name(request.request_id, "request_id"),
+        kind if wants_ticket or kind in (Kind.TOKEN_COUNT, Kind.LOOKUP) else Kind.RATES_ONLY,
+        request.want_limits,
+    )
+
+
+def admit_response(admission: Admission, snapshot_id: str) -> pb.AdmitResponse:
+    response = pb.AdmitResponse(
+        allowed=admission.allowed,
+        reason=Reason.ValueType(admission.reason),
+        ticket=admission.ticket,
+        snapshot=snapshot_id,
+    )
+    if admission.warnings:
+        response.warnings.extend(admission.warnings)
+    if admission.limits:
+        response.limits.extend(map(standing_message, admission.limits))
+    if not admission.allowed:
+        response.http_status, response.message = admission.http_status, admission.message
+        if admission.retry_after is not None:
+            response.retry_after.FromTimedelta(timedelta(milliseconds=ceil(admission.retry_after * 1000)))
+    return response
+
+
+def standing_message(standing: Standing) -> pb.LimitStanding:
+    counter, limit, figures, resets_at = standing
+    return pb.LimitStanding(
+        scope=scope_message(counter.scope),
+        unit=UNITS[counter.unit],
+        window=WINDOWS[counter.window],
+        value=limit.value,
+        on_exceeded=ON_EXCEEDED_BLOCK if limit.blocks else ON_EXCEEDED_WARN,
+        used=min(INT64_MAX, figures.used),
+        remaining=min(INT64_MAX, max(0, figures.left_of(limit.value))),
+        resets_at=None if resets_at is None else wire.timestamp(resets_at),
+        source=limit.source,
+        held=min(INT64_MAX, figures.held),
+        forfeited=min(INT64_MAX, figures.forfeited),
+        estimated=min(INT64_MAX, figures.estimated),
+        admin_contact=limit.admin_contact,
+        location=limit.location,
+        description=counter.describe(limit.value),
+    )
+
+
+def scope_message(scope: Scope) -> pb.Scope:
+    return pb.Scope(team=scope.team, user=scope.user, group=scope.group, models=scope.models)
+
+
+def _others(snapshot: Snapshot, others: Sequence[pb.ModelUsage]) -> list[Usage]:
+    if len(others) >= MAX_MODELS_A_CALL:
+        raise Invalid(
+            f"other_models has {len(others):,} entries; the limit is {MAX_MODELS_A_CALL} models in a call"
+        )
+    return [
+        _usage(
+            each.usage,
+            "other_models.usage",
+            _resolved(snapshot, each.model, "other_models.model"),
+            each.service_tier,
+        )
+        for each in others
+    ]
+
+
+def _resolved(snapshot: Snapshot, model: str, field: str) -> str:
+    model = check_name(model, field)
+    return snapshot.aliases.get(model, model)
+
+
+def _usage(message: pb.Usage, field: str, model: str, tier: str) -> Usage:
+    # By field number: tokens, micro_usd, then the four kinds.
+    given: list[Any] = [None, None, None, 0, 0, 0, 0]
+    number = 0
+    for described, amount in message.ListFields():
+        number = described.number
+        given[number] = amount if 0 <= amount <= MAX_AMOUNT else check_amount(amount, f"{field}.{described.name}")
+    kinds = Tokens(*given[3:]) if number > pb.Usage.MICRO_USD_FIELD_NUMBER else None
+    return Usage(model, given[2], given[1], kinds, tier and check_name(tier, "service_tier"))

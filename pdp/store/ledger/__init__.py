@@ -1,0 +1,1 @@
+"""Counters, leases and usage records in the database."""

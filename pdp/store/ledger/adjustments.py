@@ -1,0 +1,148 @@
+"""An operator's corrections: adding to a counter, and releasing what was never known to be spent."""
+
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, insert, select
+
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.errors import AlreadyExists, Invalid
+from pdp.core.metering.calls import Key
+from pdp.core.metering.charges import Spend
+from pdp.core.metering.ledger import Balance, Row
+from pdp.core.names import quoted
+from pdp.core.periods import Period, period_named, period_of
+from pdp.core.roles import Subject
+from pdp.core.rules import INT64_MAX
+from pdp.store import audit, usage
+from pdp.store.ledger import balances, leases, records, totals
+from pdp.store.tables import database_now, to_json, usage_adjustments
+
+
+class Adjustment(NamedTuple):
+    # The amount goes to this counter alone. A release covers every counter within its scope.
+    counter: Counter
+    amount: int = 0
+    release_forfeited: bool = False
+    release_estimated: bool = False
+    # Empty for the present period.
+    month: str = ""
+    comment: str = ""
+    mutation_id: str = ""
+
+
+class Adjusted(NamedTuple):
+    balance: Balance
+    # Counters outside the scope that still have a forfeit.
+    other_forfeits: int
+
+
+def adjust(
+    connection: Connection, actor: Subject, adjustment: Adjustment, today: date, count_cache_reads: bool
+) -> Adjusted:
+    counter, scope = adjustment.counter, adjustment.counter.scope
+    month = period_named(Window.MONTH, adjustment.month) if adjustment.month else period_of(Window.MONTH, today)
+    key = Key(counter, month.name if counter.window is Window.MONTH else period_of(counter.window, today).name)
+    total = totals.lock(connection, [key])[key]
+
+    def noted() -> dict[str, Any]:
+        if scope.team and counter == Counter(Scope(scope.team), Unit.MICRO_USD, Window.MONTH):
+            return usage.of_teams(connection, [scope.team], today, month.name)[0]._asdict()
+        return balances.of(connection, [key], count_cache_reads)[key]._asdict()
+
+    if not _is_replay(connection, actor, adjustment):
+        before = noted()
+        if amount := adjustment.amount:
+            total = balances.resumed(connection, {key: total}, count_cache_reads).get(key, total)
+            spent = balances.given(connection, {key: total}, 0)[key].spent
+            if (
+                spent + amount > INT64_MAX
+                or abs(total.adjusted + amount) > INT64_MAX
+                or spent + amount < min(0, spent)
+            ):
+                so_far = counter.unit.show(spent)
+                raise Invalid(
+                    f"{counter.unit} would take the {counter.window}'s use, now {so_far}, below zero or past int64"
+                )
+            totals.write(
+                connection, {key: total._replace(spent=total.spent + amount, adjusted=total.adjusted + amount)}
+            )
+        if adjustment.release_forfeited:
+            lost = [each for each in balances.forfeits(connection) if _is_within(each.key, scope, month)]
+            leases.release(connection, lost, database_now(connection))
+        if adjustment.release_estimated:
+            _release_estimates(connection, scope, month)
+        after = noted() | _request(adjustment) | {"period": key.period}
+        audit.record(connection, actor, "usage.adjust", _target(scope), before, after)
+    remaining = {each.key for each in balances.forfeits(connection) if _is_within(each.key, Scope(), month)}
+    others = sum(not _is_within(each, scope, month) for each in remaining)
+    return Adjusted(balances.of(connection, [key], count_cache_reads)[key], others)
+
+
+def _release_estimates(connection: Connection, scope: Scope, month: Period) -> None:
+    """They leave the records, and every counter that counted those records. A group's pool must be named."""
+    days = [month.first_day + timedelta(n) for n in range((month.end_day - month.first_day).days)]
+    names = {period_of(window, day).name for day in days for window in Window if window.is_calendar}
+    estimated = totals.in_periods(connection, sorted(names), estimated_only=True)
+    found = totals.lock(connection, [key for key in estimated if _may_overlap(key.counter.scope, scope)])
+    released = {
+        row: Spend.guessed(each.estimated_micro_usd, each.estimated_tokens)
+        for row, each in records.with_estimates(connection, scope, month).items()
+    }
+    rows_of: dict[tuple[str | None, str | None], list[Row]] = {}
+    for row in released:
+        for who in ((None, None), (row.team, None), (None, row.user), (row.team, row.user)):
+            rows_of.setdefault(who, []).append(row)
+    for key, total in found.items():
+        counted = key.counter.scope
+        if counted.group:
+            amount = total.estimated * _is_within(key, scope, month)
+        else:
+            rows = rows_of.get((counted.team, counted.user), ())
+            amount = min(total.estimated, sum(released[row].on(key.counter)[1] for row in rows if row.is_in(key)))
+        found[key] = total._replace(spent=total.spent - amount, estimated=total.estimated - amount)
+    totals.write(connection, found)
+    records.add(connection, {row: spend.reversed() for row, spend in released.items()})
+
+
+def _is_within(key: Key, scope: Scope, month: Period) -> bool:
+    inner, period = key.counter.scope, period_named(key.counter.window, key.period)
+    named = all(wanted in (anyone, has) for wanted, anyone, has in zip(scope, Scope(), inner, strict=True))
+    return named and period.first_day < month.end_day and month.first_day < period.end_day
+
+
+def _may_overlap(one: Scope, other: Scope) -> bool:
+    return all(None in pair or pair[0] == pair[1] for pair in ((one.team, other.team), (one.user, other.user)))
+
+
+def _target(scope: Scope) -> str:
+    named = (("team", scope.team), ("user", scope.user), ("group", scope.group))
+    return next((f"{kind}:{name}" for kind, name in named if name), "everyone")
+
+
+def _request(adjustment: Adjustment) -> dict[str, Any]:
+    """As 0.1.0 wrote it, so that its retries are known, with what is new only where it is used."""
+    counter, amount, release_forfeited, release_estimated, month, comment, mutation_id = adjustment
+    plain = counter == Counter(Scope(counter.scope.team or ""), Unit.MICRO_USD, Window.MONTH)
+    new = {"counter": None if plain else counter, "release_estimated": release_estimated, "month": month}
+    old = {"team": counter.scope.team or "", counter.unit.value: amount, "release_forfeited": release_forfeited}
+    return (
+        old
+        | {"comment": comment, "mutation_id": mutation_id}
+        | {name: value for name, value in new.items() if value}
+    )
+
+
+def _is_replay(connection: Connection, actor: Subject, adjustment: Adjustment) -> bool:
+    """Claims the mutation id if it is new."""
+    if not (mutation_id := adjustment.mutation_id):
+        return False
+    request = to_json({**_request(adjustment), "actor": str(actor)})
+    earlier = connection.scalar(
+        select(usage_adjustments.c.request).where(usage_adjustments.c.mutation_id == mutation_id)
+    )
+    if earlier is None:
+        connection.execute(insert(usage_adjustments).values(mutation_id=mutation_id, request=request))
+    elif earlier != request:
+        raise AlreadyExists(f"mutation_id {quoted(mutation_id)} was used for a different adjustment")
+    return earlier is not None

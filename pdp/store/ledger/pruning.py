@@ -1,0 +1,69 @@
+"""Deleting what is too old to matter, in batches so small that no renewal notices."""
+
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Column, Connection, Table, delete, func, select, true, tuple_
+
+from pdp.core.counters import Window
+from pdp.core.metering.ledger import SECONDS_A_DAY
+from pdp.core.periods import period_named
+from pdp.store import tables
+from pdp.store.database import Database
+
+ROWS_A_BATCH = 1000
+# A journal can be adopted, and a background response corrected, for this long.
+MARK_DAYS = 35
+_WINDOWS = {len("2026-12"): Window.MONTH, len("2026-W52"): Window.WEEK, len("2026-12-25"): Window.DAY}
+
+
+def prune(database: Database, today: date, now: float, retention_days: int) -> Iterator[int]:
+    """Deletes one batch at each step, and gives the number of its rows."""
+    for table, condition in _expired(database, today, now, retention_days):
+        while True:
+            deleted = database.write(partial(_delete_some, table, condition))
+            yield deleted
+            if deleted < ROWS_A_BATCH:
+                break
+
+
+def _expired(database: Database, today: date, now: float, retention_days: int) -> Iterator[tuple[Table, Any]]:
+    def ended(name: str, days_ago: int) -> bool:
+        return period_named(_WINDOWS[len(name)], name).end_day <= today - timedelta(days_ago)
+
+    # 0.1.0's reports are cumulative, so its rows stay as long as it kept them. So does a month's forfeit.
+    old = tables.usage_leases
+    for name in _periods(database, old.c.period):
+        is_day = _WINDOWS[len(name)] is Window.DAY
+        if ended(name, 3 if is_day else 62):
+            yield old, (old.c.period == name) & (true() if is_day else old.c.held == 0)
+    for table, days in ((tables.counter_leases, 62), (tables.counter_totals, retention_days)):
+        yield from (
+            (table, table.c.period == name) for name in _periods(database, table.c.period) if ended(name, days)
+        )
+    for table in (tables.usage_records, tables.usage_days):
+        yield table, table.c.day < (today - timedelta(retention_days)).isoformat()
+    slots, yesterday, long_ago = tables.counter_leases, now - SECONDS_A_DAY, now - MARK_DAYS * SECONDS_A_DAY
+    yield slots, (slots.c.period == "") & (slots.c.expires_at < yesterday)
+    yield tables.counter_buckets, tables.counter_buckets.c.updated_at < yesterday
+    yield tables.lease_holders, tables.lease_holders.c.seen_at < long_ago
+    yield tables.parked_charges, tables.parked_charges.c.parked_at < long_ago
+
+
+def _periods(database: Database, period: Column[str]) -> Iterator[str]:
+    """One probe of the index for each, where DISTINCT would read every row."""
+    name: str | None = ""
+    while name := database.read(_scalar(select(func.min(period)).where(period > name))):
+        yield name
+
+
+def _scalar(query: Any) -> Callable[[Connection], str | None]:
+    return lambda connection: connection.scalar(query)
+
+
+def _delete_some(table: Table, condition: Any, connection: Connection) -> int:
+    key = list(table.primary_key)
+    some = select(*key).where(condition).limit(ROWS_A_BATCH).with_for_update(skip_locked=True).correlate(None)
+    return connection.execute(delete(table).where(tuple_(*key).in_(some))).rowcount

@@ -1,0 +1,91 @@
+"""The ledger that a meter speaks to. A renewal is a fixed number of statements, however many counters it covers."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, delete
+
+from pdp.core.metering import events, ledger
+from pdp.core.metering.calls import Key
+from pdp.core.metering.ledger import Batch, Grants, LeaseGrant, Parked, Renewal, Total
+from pdp.store.database import Database, Locked
+from pdp.store.ledger import balances, bulk, holders, leases, records, totals
+from pdp.store.tables import corrupt_rows_as_outage, parked_charges
+
+
+class DatabaseLedger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def renew(self, renewal: Renewal) -> Grants:
+        if renewal.patient:
+            try:
+                return self._database.briefly(lambda connection: _renew(connection, renewal, patient=True))
+            except Locked:
+                pass
+        return self._database.briefly(lambda connection: _renew(connection, renewal, patient=False))
+
+    def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
+        def adopt(connection: Connection) -> list[Key]:
+            holders.adopt(connection, holder_id, generations, last_batch)
+            return [lease.key for lease in leases.of_holder(connection, holder_id)]
+
+        return self._database.write(adopt)
+
+    def unpark(self, reference: str) -> Parked | None:
+        columns = parked_charges.c
+        taking = delete(parked_charges).where(columns.reference == reference).returning(columns.charge)
+        text = self._database.write(lambda connection: connection.scalar(taking))
+        with corrupt_rows_as_outage(parked_charges):
+            return events.parked_from(text) if text else None
+
+
+def _renew(connection: Connection, renewal: Renewal, patient: bool) -> Grants:
+    holder, batch = renewal.holder, renewal.batch
+    mark, now = holders.enter(connection, holder)
+    wanted = {*renewal.leases, *(batch.totals if batch else ())}
+    before = totals.lock(connection, wanted, patient)
+    buckets = totals.lock_buckets(connection, renewal.slices, patient)
+    busy = (wanted - before.keys()) | (renewal.slices.keys() - buckets.keys())
+
+    # Before this batch is in the records, since its calls are about to be added to the totals.
+    resuming = {key: before[key] for key, request in renewal.leases.items() if request.resumes and key in before}
+    after = before | balances.resumed(connection, resuming, renewal.count_cache_reads)
+    if batch and batch.number > mark.batch and busy.isdisjoint(batch.totals):
+        after |= _add(connection, batch, after, now)
+        mark = mark._replace(batch=batch.number)
+        holders.write(connection, holder.id, mark)
+    for key, request in renewal.leases.items():
+        if request.limit and key in after:
+            after[key] = Total(*after[key][:3], request.limit, request.blocks)
+    totals.write(connection, {key: total for key, total in after.items() if total != before[key]})
+
+    reported = batch.covered if batch and mark.batch >= batch.number else {}
+    granted = _renew_leases(connection, renewal, after, reported, now)
+    drawn = {key: ledger.draw_slice(renewal.slices[key], bucket, now) for key, bucket in buckets.items()}
+    totals.write_buckets(connection, {key: bucket for key, (bucket, _) in drawn.items()})
+    return Grants(mark.batch, granted, {key: grant for key, (_, grant) in drawn.items()}, busy, now)
+
+
+def _add(connection: Connection, batch: Batch, found: Mapping[Key, Total], now: float) -> dict[Key, Total]:
+    taken_back = [
+        row for row, spend in batch.records.items() if min(spend.estimated_micro_usd, spend.estimated_tokens) < 0
+    ]
+    if taken_back:
+        batch = ledger.less_released(batch, records.read(connection, taken_back))
+    records.add(connection, batch.records)
+    at = bulk.instant(connection.dialect.name, now)
+    bulk.put(
+        connection, parked_charges, [(name, events.parked_text(each), at) for name, each in batch.parked.items()]
+    )
+    return {key: ledger.added(found[key], *amounts) for key, amounts in batch.totals.items()}
+
+
+def _renew_leases(
+    connection: Connection, renewal: Renewal, found: Mapping[Key, Total], reported: Mapping[Key, int], now: float
+) -> dict[Key, LeaseGrant]:
+    holder, requests = renewal.holder.id, renewal.leases
+    standing = balances.given(connection, {key: found[key] for key in requests if key in found}, now, but=holder)
+    granted = {key: ledger.renew_lease(requests[key], reported.get(key, 0), each) for key, each in standing.items()}
+    changed = (key for key in granted if requests[key].holds)
+    leases.write(connection, holder, {key: (granted[key].held, now + requests[key].lifetime) for key in changed})
+    return granted
