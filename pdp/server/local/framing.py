@@ -29,6 +29,12 @@ def frame(message: bytes) -> bytes:
     return _PREFIX.pack(0, len(message)) + message
 
 
+def whole_message(chunk: bytes) -> bytes | None:
+    """The message, if the chunk is exactly one that is short and not compressed."""
+    length = len(chunk) - _PREFIX.size
+    return chunk[_PREFIX.size :] if 0 <= length < 2**16 and chunk.startswith(_PREFIX.pack(0, length)) else None
+
+
 class Deframer:
     def __init__(self, max_bytes: int, encoding: bytes = IDENTITY) -> None:
         self.pending = bytearray()

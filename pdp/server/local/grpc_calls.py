@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from pdp.engine.methods import Method
@@ -64,14 +64,14 @@ class GrpcCall:
             raise self._calls.unknown(path)
 
     async def _unary(self, method: Method) -> None:
-        message = None
-        async with aclosing(self._messages(limits.MAX_REQUEST_BYTES)) as messages:
-            async for each in messages:
-                if message is not None:
+        event = await self._receive()
+        # Nearly always the request comes in one piece, and then it is answered without waiting for its end.
+        if (message := framing.whole_message(event.get("body", b""))) is None:
+            async with aclosing(self._messages(limits.MAX_REQUEST_BYTES, event)) as messages:
+                if (message := await anext(messages, None)) is None:
+                    raise Failure(Code.UNIMPLEMENTED, f"{method.name} takes one request, and got none")
+                if await anext(messages, None) is not None:
                     raise Failure(Code.UNIMPLEMENTED, f"{method.name} takes one request, and got more")
-                message = each
-        if message is None:
-            raise Failure(Code.UNIMPLEMENTED, f"{method.name} takes one request, and got none")
         response = await self._calls.answer(method, method.request.FromString(message))
         self._started = True
         await self._send(_START)
@@ -79,10 +79,14 @@ class GrpcCall:
 
     async def _stream(self, stream: Stream) -> None:
         async def parsed(messages: AsyncGenerator[bytes, None]) -> AsyncGenerator[Any, None]:
-            with suppress(ConnectionError):
+            nonlocal cut_off
+            try:
                 async for message in messages:
                     yield stream.request.FromString(message)
+            except ConnectionError:
+                cut_off = True
 
+        cut_off = False
         self._started = True
         await self._send(_START)
         async with (
@@ -93,13 +97,16 @@ class GrpcCall:
             async for response in responses:
                 body = frame(response.SerializeToString())
                 await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        # Never with OK, which Envoy would take as leave to carry on unchecked.
+        if cut_off:
+            raise ConnectionResetError
         await self._send(_END_OF_BODY)
 
-    async def _messages(self, max_bytes: int) -> AsyncGenerator[bytes, None]:
+    async def _messages(self, max_bytes: int, first: Any = None) -> AsyncGenerator[bytes, None]:
         deframer, held, count, more = Deframer(max_bytes, self._encoding), 0, 0, True
         try:
             while more:
-                event = await self._receive()
+                event, first = first or await self._receive(), None
                 if event["type"] != "http.request":
                     raise ConnectionResetError
                 more = event.get("more_body", False)
