@@ -1,35 +1,26 @@
-"""Who gains and who loses which models, exactly, without visiting every team with every user.
+"""Who gains and who loses which models, exactly, without visiting every team with every user and set of groups.
 
-For one model, a team or a user either has rules or not, and those either cover it or not, before and
-after. So each falls into one of a few classes, held as a bit set, and the core is asked about one
-member of each class. A user within a team that has rules for that very pair is classed on its own.
+For one model, teams fall into a few classes that have the same traits before and after, and so do users. A class
+of teams and a class of users are judged together once. That yields the groups that a gateway must, or must not,
+assert for their answer to change. A user within a team that has rules for that very pair is classed on its own.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache
-from itertools import compress
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache, reduce
+from itertools import product
+from operator import or_
+from typing import NamedTuple
 
-from pdp.authoring.allow_lists import Permitted, entries, subjects_of
-from pdp.core.access import Caller, allows
+from pdp.authoring.access_traits import Layer, Listing, Traits, ways_to
+from pdp.authoring.allow_lists import entries
+from pdp.authoring.name_sets import FEW, Names, Pair, bits_of, members, names_kind, names_of
+from pdp.core.rules import EVERYONE, Subject
 from pdp.core.snapshot import Snapshot
 
-Item = TypeVar("Item")
-Pair = tuple[str, str]
-NamesKind = Literal["only", "all_except", "unnamed_and"]
-
-# Up to this many exceptions are easier to read than a description of the rest.
-_FEW = 8
-_BITS_TO_BYTES = bytes.maketrans(b"01", b"\0\1")
-
-
-class Names(NamedTuple):
-    """Teams or users. The unnamed have no modelAccess rule of their own, or suspension, on either side."""
-
-    kind: NamesKind
-    names: list[str]
+# The old side's traits, then the new side's. Facts are numbered likewise.
+_Both = tuple[int, ...]
+_NEW = len(Traits._fields)
 
 
 class Models(NamedTuple):
@@ -48,12 +39,27 @@ class AccessChange(NamedTuple):
     users: Names
     except_pairs: list[Pair]
     pairs: list[Pair]
+    # Only when the gateway asserts a group from each of these lists, and none of `unless_groups`.
+    if_groups: list[list[str]]
+    unless_groups: list[str]
+
+
+class _Move(NamedTuple):
+    """A change of answer, and the asserted groups that it depends on, as bit sets."""
+
+    widens: bool
+    needs: tuple[int, ...]
+    barred: int
+
+    def includes(self, other: "_Move") -> bool:
+        met = all(any(not theirs & ~mine for theirs in other.needs) for mine in self.needs)
+        return self.widens == other.widens and met and not self.barred & ~other.barred
 
 
 class _Audience(NamedTuple):
     """An AccessChange's callers, as bit sets."""
 
-    widens: bool
+    move: _Move
     teams: int = 0
     users: int = 0
     except_pairs: int = 0
@@ -61,16 +67,16 @@ class _Audience(NamedTuple):
 
     def includes(self, other: "_Audience") -> bool:
         beyond = other.teams & ~self.teams or other.users & ~self.users or other.pairs & ~self.pairs
-        return self.widens == other.widens and not beyond and not self.except_pairs & ~other.except_pairs
+        return not beyond and not self.except_pairs & ~other.except_pairs and self.move.includes(other.move)
 
 
 def access_changes(old: Snapshot, new: Snapshot) -> list[AccessChange]:
     callers = _Callers(old, new)
     audiences = {model: list(callers.affected(model)) for model in _models_to_ask(old, new)}
-    groups: dict[_Audience, list[str]] = defaultdict(list)
+    alike: dict[_Audience, list[str]] = defaultdict(list)
     for model, affected in audiences.items():
         for audience in affected:
-            groups[audience].append(model)
+            alike[audience].append(model)
     parents = {model: next((p for p in _patterns_over(model) if p in audiences), "") for model in audiences}
     children = defaultdict(list)
     for model, parent in parents.items():
@@ -84,7 +90,7 @@ def access_changes(old: Snapshot, new: Snapshot) -> list[AccessChange]:
                 yield child
 
     changes = []
-    for audience, models in groups.items():
+    for audience, models in alike.items():
         tops = [model for model in models if audience not in audiences.get(parents[model], ())]
         changes.append(callers.named(audience, [Models(top, list(exceptions(top, audience))) for top in tops]))
     return changes
@@ -96,8 +102,9 @@ def changed_aliases(old: Snapshot, new: Snapshot) -> list[str]:
 
 def _models_to_ask(old: Snapshot, new: Snapshot) -> list[str]:
     """Any other name is an alias on both sides, or is answered as the longest of these patterns over it."""
-    lists = {rule.allow for side in (old, new) for rules in side.access.values() for rule in rules if rule.allow}
-    return sorted({"*", *changed_aliases(old, new), *(entry for allow in lists for entry in entries(allow))})
+    rules = [rule for side in (old, new) for rules in side.access.values() for rule in rules]
+    lists = {listed for rule in rules for listed in (rule.allow, rule.deny) if listed}
+    return sorted({"*", *changed_aliases(old, new), *(entry for listed in lists for entry in entries(listed))})
 
 
 def _patterns_over(model: str) -> Iterator[str]:
@@ -106,140 +113,140 @@ def _patterns_over(model: str) -> Iterator[str]:
     return (model[:length] + "*" for length in range(longest, -1, -1))
 
 
-def _bits(indexes: Iterable[int]) -> int:
-    return sum(1 << index for index in indexes)
-
-
-def _members(bits: int, items: Sequence[Item]) -> list[Item]:
-    return list(compress(items, bin(bits)[:1:-1].encode().translate(_BITS_TO_BYTES)))
-
-
 class _Side:
-    """Some callers under one snapshot."""
+    """Every caller's traits under one snapshot."""
 
-    def __init__(self, callers: Sequence[Pair], snapshot: Snapshot) -> None:
-        self._aliases = snapshot.aliases
-        self._allowing: dict[str, list[int]] = defaultdict(list)
-        self._under = cache(lambda pattern: _bits(self._allowing[pattern]))
-        permitted, ruled = Permitted(snapshot), []
-        for index, caller in enumerate(callers):
-            subjects = subjects_of(*caller)
-            if any((*subject, "") in snapshot.access for subject in subjects):
-                ruled.append(index)
-            if caller[0] not in snapshot.suspended:
-                for entry in set(entries(permitted.by(subjects))):
-                    self._allowing[entry].append(index)
-        self.ruled = _bits(ruled)
-        self._lengths = {len(entry) - 1 for entry in self._allowing if entry.endswith("*")}
+    def __init__(
+        self, snapshot: Snapshot, groups: list[Subject], teams: list[str], users: list[str], pairs: list[Pair]
+    ) -> None:
+        self._groups = Layer(snapshot, groups)
+        self._axes = [
+            (Listing(snapshot, groups, callers), self._layers(snapshot, callers))
+            for callers in ([(team, "") for team in teams], [("", user) for user in users], pairs)
+        ]
+        self._pairs = Layer(snapshot, [Subject(*pair) for pair in pairs])
 
-    def unopposed(self, model: str) -> int:
-        """The callers whom no rule or suspension denies this model."""
-        model = self._aliases.get(model, model)
-        bits = 0 if model.endswith("*") else _bits(self._allowing.get(model, ()))
-        for length in self._lengths:
-            if (pattern := model[:length] + "*") in self._allowing:
-                bits |= self._under(pattern)
-        return bits
+    @staticmethod
+    def _layers(snapshot: Snapshot, callers: Sequence[Pair]) -> list[Layer]:
+        teams = [Subject(team) if team else None for team, _ in callers]
+        users = [Subject(user=user) if user else None for _, user in callers]
+        return [Layer(snapshot, subjects) for subjects in (teams, users) if any(subjects)]
 
-
-class _Axis:
-    """Some callers under both snapshots."""
-
-    def __init__(self, callers: Sequence[Pair], old: Snapshot, new: Snapshot) -> None:
-        self.callers = callers
-        self._old, self._new = _Side(callers, old), _Side(callers, new)
-
-    def differs(self, model: str) -> bool:
-        return self._old.ruled != self._new.ruled or self._old.unopposed(model) != self._new.unopposed(model)
-
-    def classes(self, model: str) -> list[tuple[int, Pair]]:
-        """The sets of callers that fare alike, each with one of its members."""
-        classes = [(1 << len(self.callers)) - 1]
-        for trait in (self._old.ruled, self._new.ruled, self._old.unopposed(model), self._new.unopposed(model)):
-            classes = [part for bits in classes for part in (bits & trait, bits & ~trait) if part]
-        return [(bits, self.callers[bits.bit_length() - 1]) for bits in classes]
+    def traits(self, model: str) -> list[Traits]:
+        """Of groups, teams, users, pairs as their team and user imply, and pairs."""
+        found = [groups := self._groups.traits(model)]
+        for listing, layers in self._axes:
+            found.append(reduce(Traits.joined, (layer.traits(model) for layer in layers), listing.traits(groups)))
+        return [*found, found[-1].joined(self._pairs.traits(model))]
 
 
 class _Callers:
     def __init__(self, old: Snapshot, new: Snapshot) -> None:
-        subjects = {(team, user) for team, user, _ in (*old.access, *new.access)}
+        subjects = {*old.access, *new.access}
+        listed = [side.groups.declared[each.group] for side in (old, new) for each in side.access if each.group]
+        teams = {*old.suspended, *new.suspended, *(team for team, user, _ in subjects if not user)}
+        users = {user for team, user, _ in subjects if not team}
         # The empty name comes first, and stands for all the unnamed and for none.
-        self._teams = sorted({"", *old.suspended, *new.suspended, *(team for team, user in subjects if not user)})
-        self._users = sorted({"", *(user for team, user in subjects if not team)})
-        self._pairs = sorted(filter(all, subjects))
-        self._team_index = {team: index for index, team in enumerate(self._teams)}
-        self._user_index = {user: index for index, user in enumerate(self._users)}
-        # Many changes concern the same thousands of teams.
-        self._team_names = cache(lambda bits: _names(bits, self._teams))
-        self._user_names = cache(lambda bits: _names(bits, self._users))
-        self._whole = old, new
-        self._pairless = _without_pairs(old), _without_pairs(new)
-        self._by_team = _Axis([(team, "") for team in self._teams], *self._pairless)
-        self._by_user = _Axis([("", user) for user in self._users], *self._pairless)
-        self._by_pair = _Axis(self._pairs, *self._whole)
-        self._by_pair_implied = _Axis(self._pairs, *self._pairless)
+        self._teams = sorted(teams.union([""], *(group.teams for group in listed)))
+        self._users = sorted(users.union([""], *(group.users for group in listed)))
+        self._pairs = sorted((team, user) for team, user, _ in subjects if team and user)
+        groups = sorted({EVERYONE, *(subject for subject in subjects if subject.group)})
+        self._groups = [subject.group for subject in groups]
+        self._sides = [_Side(side, groups, self._teams, self._users, self._pairs) for side in (old, new)]
         self._default_moved = old.deployment.allow_ungoverned != new.deployment.allow_ungoverned
+        self._ways = [
+            (widens, on | on_after << _NEW, off | off_after << _NEW)
+            for widens in (True, False)
+            for (on, off), (on_after, off_after) in product(ways_to(not widens, old), ways_to(widens, new))
+        ]
+        self._moves = lru_cache(maxsize=4096)(self._find_moves)
+        # Many changes concern the same thousands of teams.
+        self._team_names = cache(lambda bits: names_of(bits, self._teams))
+        self._user_names = cache(lambda bits: names_of(bits, self._users))
+        self._pairs_of = [_Pairs(names, self._pairs, half) for half, names in enumerate((self._teams, self._users))]
 
     def affected(self, model: str) -> Iterator[_Audience]:
-        axes = self._by_team, self._by_user, self._by_pair
-        if not (self._default_moved or any(axis.differs(model) for axis in axes)):
+        before, after = (side.traits(model) for side in self._sides)
+        if before == after and not self._default_moved:
             return
-        actual = _moved(self._by_pair.classes(model), model, *self._whole)
-        implied = _moved(self._by_pair_implied.classes(model), model, *self._pairless)
-        user_classes = self._by_user.classes(model)
-        teams_of: dict[tuple[bool, int], int] = defaultdict(int)
-        for teams, (team, _) in self._by_team.classes(model):
-            in_team = [(users, (team, user)) for users, (_, user) in user_classes]
-            for widens, users in _moved(in_team, model, *self._pairless).items():
+        groups, by_team, by_user, by_implied, by_pair = (
+            (*old, *new) for old, new in zip(before, after, strict=True)
+        )
+        actual = self._moved(_classes(by_pair, len(self._pairs)), groups)
+        implied = self._moved(_classes(by_implied, len(self._pairs)), groups)
+        user_classes = _classes(by_user, len(self._users))
+        teams_of: dict[tuple[_Move, int], int] = defaultdict(int)
+        for teams, team_facts in _classes(by_team, len(self._teams)):
+            in_team = [(users, team_facts | facts) for users, facts in user_classes]
+            for move, users in self._moved(in_team, groups).items():
                 # Set apart, the unnamed get one line for all their models, not one for each set of companions.
-                for part in (1, users ^ 1) if _names_kind(users, self._users) == "unnamed_and" else (users,):
+                for part in (1, users ^ 1) if names_kind(users, self._users) == "unnamed_and" else (users,):
                     if part:
-                        teams_of[widens, part] |= teams
-        for (widens, users), teams in teams_of.items():
-            if spared := implied.get(widens, 0) & ~actual.get(widens, 0):
-                spared = self._pairs_among(spared, teams, users)
+                        teams_of[move, part] |= teams
+        told: dict[_Move, int] = defaultdict(int, implied)
+        for (move, users), teams in teams_of.items():
+            if spared := implied.get(move, 0) & ~actual.get(move, 0):
+                among = self._pairs_of[0].of(teams) & self._pairs_of[1].of(users)
+                spared &= among
+                # Likewise, if most pairs are spared, the few others are told of on their own.
+                if spared.bit_count() > max(FEW, among.bit_count() // 2):
+                    spared, told[move] = among, told[move] & ~among
             # If all of these are named, the pairs that are spared may be all that there are.
             if (teams | users) & 1 or spared.bit_count() < teams.bit_count() * users.bit_count():
-                yield _Audience(widens, teams, users, spared)
-        for widens, pairs in actual.items():
-            if pairs := pairs & ~implied.get(widens, 0):
-                yield _Audience(widens, pairs=pairs)
+                yield _Audience(move, teams, users, spared)
+        for move, pairs in actual.items():
+            if pairs := pairs & ~told[move]:
+                yield _Audience(move, pairs=pairs)
 
     def named(self, audience: _Audience, models: list[Models]) -> AccessChange:
-        widens, teams, users, except_pairs, pairs = audience
-        names = self._team_names(teams), self._user_names(users)
+        move, teams, users, except_pairs, pairs = audience
         return AccessChange(
-            widens, models, *names, _members(except_pairs, self._pairs), _members(pairs, self._pairs)
+            move.widens,
+            models,
+            self._team_names(teams),
+            self._user_names(users),
+            members(except_pairs, self._pairs),
+            members(pairs, self._pairs),
+            [members(need, self._groups) for need in move.needs],
+            members(move.barred, self._groups),
         )
 
-    def _pairs_among(self, pairs: int, teams: int, users: int) -> int:
-        def inside(index: int) -> int:
-            team, user = self._pairs[index]
-            return teams >> self._team_index.get(team, 0) & users >> self._user_index.get(user, 0) & 1
+    def _moved(self, classes: list[tuple[int, int]], groups: _Both) -> dict[_Move, int]:
+        moved: dict[_Move, int] = {}
+        for bits, facts in classes:
+            for move in self._moves(facts, groups):
+                moved[move] = moved.get(move, 0) | bits
+        return moved
 
-        return _bits(filter(inside, _members(pairs, range(len(self._pairs)))))
-
-
-def _without_pairs(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, access={key: rules for key, rules in snapshot.access.items() if not all(key[:2])})
-
-
-def _moved(classes: Iterable[tuple[int, Pair]], model: str, old: Snapshot, new: Snapshot) -> dict[bool, int]:
-    """The callers whose answer changes, by the new answer."""
-    moved: dict[bool, int] = {}
-    for bits, member in classes:
-        caller = Caller(member[0], member[1])
-        if (allowed := allows(new, caller, model).allowed) != allows(old, caller, model).allowed:
-            moved[allowed] = moved.get(allowed, 0) | bits
-    return moved
+    def _find_moves(self, facts: int, groups: _Both) -> list[_Move]:
+        """For a caller of whom `facts` hold before the gateway asserts any group."""
+        moves = set()
+        for widens, on, off in self._ways:
+            barred = reduce(or_, members(off, groups), 0)
+            needs = {giving & ~barred for giving in members(on & ~facts, groups)}
+            if not off & facts and all(needs):
+                least = [need for need in needs if not any(other != need and not other & ~need for other in needs)]
+                moves.add(_Move(widens, tuple(sorted(least)), barred))
+        return sorted(move for move in moves if not any(other != move and other.includes(move) for other in moves))
 
 
-def _names_kind(bits: int, names: Sequence[str]) -> NamesKind:
-    if not bits & 1:
-        return "only"
-    return "all_except" if len(names) - bits.bit_count() <= max(_FEW, bits.bit_count()) else "unnamed_and"
+class _Pairs:
+    """Finds the pairs that some teams, or some users, are half of."""
+
+    def __init__(self, names: list[str], pairs: list[Pair], half: int) -> None:
+        index_of = {name: index for index, name in enumerate(names)}
+        indexes: list[list[int]] = [[] for _ in names]
+        for index, pair in enumerate(pairs):
+            indexes[index_of.get(pair[half], 0)].append(index)
+        sets = list(map(bits_of, indexes))
+        self.of = cache(lambda chosen: sum(filter(None, members(chosen, sets))))
 
 
-def _names(bits: int, names: Sequence[str]) -> Names:
-    kind = _names_kind(bits, names)
-    return Names(kind, _members(bits ^ ((1 << len(names)) - 1) if kind == "all_except" else bits & ~1, names))
+def _classes(traits: _Both, count: int) -> list[tuple[int, int]]:
+    """The sets of callers that fare alike, each with the facts that hold of it."""
+    classes = [((1 << count) - 1, 0)] if count else []
+    for fact, holders in enumerate(traits):
+        if holders:
+            parts = (((bits & holders, facts | 1 << fact), (bits & ~holders, facts)) for bits, facts in classes)
+            classes = [part for pair in parts for part in pair if part[0]]
+    return classes

@@ -5,11 +5,10 @@ starts with "llama-" and that no longer entry names. A pattern can therefore sta
 """
 
 from collections.abc import Iterable
-from functools import cache, reduce
+from functools import reduce
 
+from pdp.core.index import ModelRule
 from pdp.core.models import AllowList
-from pdp.core.rules import Subject
-from pdp.core.snapshot import Snapshot
 
 EVERY_MODEL = AllowList(frozenset(), ("",))
 
@@ -37,18 +36,10 @@ def common(lists: Iterable[AllowList]) -> AllowList:
     return reduce(intersection, lists, EVERY_MODEL)
 
 
-def subjects_of(team: str, user: str) -> list[tuple[str, str]]:
-    """The subjects whose rules bind a caller, the caller's own last."""
-    return [(team, ""), ("", user), (team, user)] if team and user else [(team, user)]
-
-
-class Permitted:
-    """What the rules of some subjects allow together. Each subject's own rules are combined once."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._own = cache(
-            lambda subject: common(rule.allow or EVERY_MODEL for rule in snapshot.access.get(Subject(*subject), ()))
-        )
-
-    def by(self, subjects: Iterable[tuple[str, str]]) -> AllowList:
-        return common(map(self._own, subjects))
+def usable(rules: Iterable[ModelRule], within: AllowList = EVERY_MODEL) -> tuple[list[str], list[str]]:
+    """The models and patterns that all of these rules let through, and those under them that a rule denies."""
+    rules = list(rules)
+    allowed = common([within, *(rule.allow for rule in rules if rule.allow)])
+    denied = AllowList.of([entry for rule in rules if rule.deny for entry in entries(rule.deny)], {})
+    left = sorted(entry for entry in entries(allowed) if not denied.covers(entry))
+    return left, sorted(set(filter(AllowList.of(left, {}).covers, entries(denied))))

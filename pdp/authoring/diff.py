@@ -1,32 +1,29 @@
 """Everything that an edit changes for callers."""
 
-from collections import defaultdict
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pdp.authoring.access_diff import AccessChange, access_changes, changed_aliases
+from pdp.authoring.limit_diff import LimitChange, limit_changes, limited
 from pdp.authoring.setup import Setup, read_documents
-from pdp.core.limits import UNGOVERNED, Limits
+from pdp.core.counters import Unit
+from pdp.core.groups import Group
+from pdp.core.prices import Price, Tokens
 from pdp.core.snapshot import Snapshot
+from pdp.live.prices import price_of
 
-_COMPARED_SETTINGS = {"policies", "models", "teams", "ungoverned", "enforces"}
-
-
-class Bound(NamedTuple):
-    """What a limit does, wherever it comes from."""
-
-    value: int
-    blocks: bool
-    fails_closed: bool
-
-
-class LimitChange(NamedTuple):
-    widens: bool
-    # A field of Limits.
-    limit: str
-    old: Bound | None
-    new: Bound | None
-    teams: list[str]
+_COMPARED_SETTINGS = {
+    "policies",
+    "models",
+    "teams",
+    "groups",
+    "ungoverned",
+    "enforces",
+    "timezone",
+    "countCacheReads",
+}
+_MEMBERS_SHOWN = 8
 
 
 class SettingChange(NamedTuple):
@@ -41,56 +38,40 @@ class Diff(NamedTuple):
 
     @property
     def widens(self) -> bool:
-        return any(change.widens for changes in (self.access, self.limits, self.settings) for change in changes)
+        moves = [change.move for change in self.limits]
+        return any(change.widens for changes in (self.access, moves, self.settings) for change in changes)
 
 
 def compare(old: Setup, new: Setup) -> Diff:
     """Widenings come first in each list."""
     before, after = old.snapshot, new.snapshot
+    settings = [*_explanations(old, new), *_aliases(before, after), *_prices(before, after), *_settings(old, new)]
     return Diff(
         sorted(access_changes(before, after), key=lambda change: not change.widens),
-        sorted(limit_changes(before, after), key=lambda change: not change.widens),
-        sorted(_setting_changes(old, new), key=lambda change: not change.widens),
+        sorted(limit_changes(before, after), key=lambda change: not change.move.widens),
+        sorted(settings, key=lambda change: not change.widens),
     )
 
 
-def limit_changes(old: Snapshot, new: Snapshot) -> list[LimitChange]:
-    teams = defaultdict(list)
-    for team in sorted({*old.limits, *new.limits}):
-        before, after = old.limits.get(team, UNGOVERNED), new.limits.get(team, UNGOVERNED)
-        for move in _moves(before, after) if before != after else ():
-            teams[move].append(team)
-    return [LimitChange(*move, names) for move, names in teams.items()]
-
-
-def _moves(before: Limits, after: Limits) -> Iterator[tuple[bool, str, Bound | None, Bound | None]]:
-    # Mostly the budget tells all. Where a lower budget only warns, the hard cap is what blocks.
-    cap_apart = any(side.hard_cap and side.budget and not side.budget.blocks for side in (before, after))
-    for name in ("rpm", "tpm", "tokens_per_day", "budget", *(["hard_cap"] if cap_apart else [])):
-        old, new = (
-            limit and Bound(limit.value, limit.blocks, limit.fails_closed)
-            for limit in (getattr(before, name), getattr(after, name))
-        )
-        if old != new:
-            yield _loosens(old, new, judge_blocking=not (cap_apart and name == "budget")), name, old, new
-
-
-def _loosens(old: Bound | None, new: Bound | None, judge_blocking: bool) -> bool:
-    """In any respect, even if it tightens in another."""
-    if old is None or new is None:
-        return new is None
-    return (
-        new.value > old.value or old.fails_closed > new.fails_closed or (judge_blocking and old.blocks > new.blocks)
-    )
-
-
-def _setting_changes(old: Setup, new: Setup) -> Iterator[SettingChange]:
-    """Of these, ungoverned and suspension widen nothing in themselves: they explain the changes of access."""
+def _explanations(old: Setup, new: Setup) -> Iterator[SettingChange]:
+    """These widen nothing in themselves: they are the cause of changes to access and limits."""
     before, after = old.snapshot, new.snapshot
     if (was := old.settings.config.ungoverned) != (now := new.settings.config.ungoverned):
         yield SettingChange(False, f"ungoverned goes from {was} to {now}")
     for team in sorted(before.suspended ^ after.suspended):
         yield SettingChange(False, f"team {team} is {'now' if team in after.suspended else 'no longer'} suspended")
+    for name in sorted({*before.groups.declared, *after.groups.declared}):
+        first, last = (side.groups.declared.get(name, Group()) for side in (before, after))
+        for verb, one, other in (("now lists", last, first), ("no longer lists", first, last)):
+            moved = [f"team {team}" for team in sorted(one.teams - other.teams)]
+            moved += [f"user {user}" for user in sorted(one.users - other.users)]
+            for start in range(0, len(moved), _MEMBERS_SHOWN):
+                yield SettingChange(
+                    False, f"group {name} {verb} {', '.join(moved[start : start + _MEMBERS_SHOWN])}"
+                )
+
+
+def _aliases(before: Snapshot, after: Snapshot) -> Iterator[SettingChange]:
     for alias in changed_aliases(before, after):
         if alias not in before.aliases:
             yield SettingChange(False, f"{alias} becomes an alias of {after.aliases[alias]}")
@@ -99,14 +80,52 @@ def _setting_changes(old: Setup, new: Setup) -> Iterator[SettingChange]:
         else:
             move = f"alias {alias} moves from {before.aliases[alias]} to {after.aliases[alias]}"
             yield SettingChange(True, f"{move}, and with it every API key that lists it")
-    for dimension in sorted(before.deployment.enforces ^ after.deployment.enforces):
-        dropped = dimension in before.deployment.enforces
+
+
+def _prices(before: Snapshot, after: Snapshot) -> Iterator[SettingChange]:
+    """A budget buys more of a model that gets cheaper, and refuses one that has no price."""
+    now, budgeted = time.time(), _limits(after, Unit.MICRO_USD)
+    for model in sorted({*before.prices, *after.prices}):
+        if before.prices.get(model) == after.prices.get(model):
+            continue
+        old, new = price_of(before, model, now), price_of(after, model, now)
+        if old != new:
+            was, becomes = (f"({'; '.join(price.lines())})" if price else "none" for price in (old, new))
+            cheaper = new is not None and (old is None or _undercuts(new, old))
+            yield SettingChange(budgeted and cheaper, f"the price of {model}, a million tokens: {was} -> {becomes}")
+
+
+def _undercuts(new: Price, old: Price) -> bool:
+    """For any kind of token, service tier and length of prompt."""
+    for tier in {"", *(name for name, _ in (*old.tiers, *new.tiers))}:
+        scales = [dict(price.tiers).get(tier, price.standard) for price in (old, new)]
+        for length in {rates.above for scale in scales for rates in scale}:
+            was, now = ([rates for rates in scale if rates.above <= length][-1] for scale in scales)
+            if any(getattr(now, kind) < getattr(was, kind) for kind in Tokens._fields):
+                return True
+    return False
+
+
+def _settings(old: Setup, new: Setup) -> Iterator[SettingChange]:
+    before, after = old.snapshot.deployment, new.snapshot.deployment
+    for dimension in sorted(before.enforces ^ after.enforces):
+        dropped = dimension in before.enforces
         yield SettingChange(dropped, f"{dimension} is {'no longer' if dropped else 'now'} in enforces")
+    if before.count_cache_reads != after.count_cache_reads:
+        widens = before.count_cache_reads and _limits(new.snapshot, Unit.TOKENS)
+        counts = "now" if after.count_cache_reads else "no longer"
+        yield SettingChange(widens, f"cache reads {counts} count toward tpm and token quotas")
+    if before.timezone.key != after.timezone.key:
+        yield SettingChange(False, f"days, weeks and months begin in {after.timezone}, not in {before.timezone}")
     # As written, since loading makes paths relative to each file. Values are not shown: they may be secret.
     written, rewritten = _written_settings(old), _written_settings(new)
     for name in sorted({*written, *rewritten} - _COMPARED_SETTINGS):
         if written.get(name) != rewritten.get(name):
             yield SettingChange(False, f"{name} changes; its effect is not judged here")
+
+
+def _limits(snapshot: Snapshot, unit: Unit) -> bool:
+    return any(each.measure.unit is unit and each.limit.value for each in snapshot.candidates(limited(snapshot)))
 
 
 def _written_settings(setup: Setup) -> dict[str, object]:

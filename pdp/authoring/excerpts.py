@@ -20,6 +20,8 @@ _ANY_KEY = re.compile(r"""([\w.-]*)["']? *[:=]""")
 _HARMLESS = {field.alias for field in TeamEntry.model_fields.values()} | {
     *("aliases", "ungoverned", "enforces", "enforcedElsewhere", "ttl", "drainSeconds", "socketMode"),
     *("policies", "allowEmpty", "insecure", "requireDatabase", "allowPrivilegedRole", "superAdmin"),
+    *("users", "teams", "timezone", "countCacheReads", "usageRetentionDays"),
+    *("price", "pricedAs", "input", "output", "cacheRead", "cacheWrite"),
 }
 
 

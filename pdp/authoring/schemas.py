@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from pdp.authoring.suite import ExpectedLimits, Suite
+from pdp.authoring.suite import ExpectedLimits, ScopedLimits, Suite
 from pdp.config import Config, OneOrMany
 from pdp.core.serving import CATALOG
 from pdp.policy.fields import AsWhole, EmptyIfNull, NotNull
 from pdp.policy.schema import GovernancePolicy
 
 FORMATS: dict[str, tuple[type[BaseModel], str]] = {
-    "policy": (GovernancePolicy, "Rules that bind a team, a user, or a user within a team."),
+    "policy": (GovernancePolicy, "Rules that bind a team, a user, a user within a team, a group or everyone."),
     "config": (Config, "The settings of a pdp sidecar."),
     "test": (Suite, "Questions for pdp test, and the answers expected."),
 }
@@ -52,8 +52,9 @@ def schema_text(name: str, indent: int | None = 2) -> str:
     model, description = FORMATS[name]
     schema = model.model_json_schema(schema_generator=_AsWritten, ref_template="#/definitions/{model}")
     definitions = schema.pop("$defs")
-    for field in definitions.get(ExpectedLimits.__name__, {}).get("properties", {}).values():
-        field.pop("default", None)  # What is left out is not checked.
+    for expected in (ExpectedLimits, ScopedLimits):
+        for field in definitions.get(expected.__name__, {}).get("properties", {}).values():
+            field.pop("default", None)  # What is left out is not checked.
     if model is Config:
         schema["properties"]["serving"]["anyOf"][0]["propertyNames"] = {"enum": list(CATALOG)}
     # Draft 7 is the one that every editor reads.

@@ -1,5 +1,6 @@
 """The test suite document: questions, and the answers expected."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -9,21 +10,22 @@ from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs
 from pdp.config import OneOrMany, OnExceeded, Text
 from pdp.core.errors import Invalid
+from pdp.core.groups import MAX_CALLER_GROUPS
 from pdp.core.models import MAX_MODELS
-from pdp.policy.fields import Name, NotNull, Strict, whole_number
+from pdp.policy.fields import Name, NotNull, Printable, Strict, micro_usd, whole_number
 from pdp.policy.problems import Problem, Refused
-from pdp.policy.schema import ModelEntry
+from pdp.policy.schema import ModelEntry, Models, Period
 from pdp.policy.tree import documents, read_bytes
 from pdp.policy.validation import faults, located
 
 UNLIMITED = "unlimited"
 
 
-def _amount(value: Any) -> int | None:
+def _amount(read: Callable[[Any], int], value: Any) -> int | None:
     if value == UNLIMITED:
         return None
     try:
-        number = whole_number(value)
+        number = read(value)
     except Invalid as error:
         raise Invalid(f"{error}; for no limit, write {UNLIMITED}") from None
     if number <= 0:
@@ -39,30 +41,67 @@ def _one_model(name: str) -> str:
 
 Amount = Annotated[
     int | None,
-    BeforeValidator(_amount),
+    BeforeValidator(lambda value: _amount(whole_number, value)),
     WithJsonSchema({"type": ["integer", "string"], "minimum": 1, "pattern": f"^([1-9][0-9_]*|{UNLIMITED})$"}),
+]
+Dollars = Annotated[
+    int | None,
+    BeforeValidator(lambda value: _amount(micro_usd, value)),
+    WithJsonSchema(
+        {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": f"^([0-9][0-9_.]*|{UNLIMITED})$"}
+    ),
 ]
 ModelNames = Annotated[list[Annotated[Name, AfterValidator(_one_model)]], Field(min_length=1), OneOrMany]
 Prose = Annotated[str, Field(min_length=1), AfterValidator(lambda text: printable(" ".join(text.split())))]
 ReasonName = Literal["policy_allows", "no_policy", "key_denies", "policy_denies", "team_suspended"]
 
 
-class ExpectedLimits(Strict):
+class Amounts(Strict):
+    """Those left out are not checked."""
+
     rpm: Amount = Field(None, description="Requests a minute, or unlimited.")
     tpm: Amount = Field(None, description="Tokens a minute, or unlimited.")
+    concurrency: Amount = Field(None, description="Calls at once, or unlimited.")
     tokens_per_day: Amount = Field(None, description="Tokens a day, or unlimited.")
+    token_quota: Amount = Field(None, description="Tokens in the period, or unlimited.")
     quota_on_exceeded: OnExceeded = Field("block", description="What happens past tokensPerDay.")
-    budget_milli_usd: Amount = Field(None, alias="budgetMilliUSD", description="The smallest budget, or unlimited.")
+    budget_usd: Dollars = Field(None, alias="budgetUSD", description="The smallest budget, or unlimited.")
+    budget_milli_usd: Amount = Field(None, alias="budgetMilliUSD", description="The same. 1000 is $1.")
     budget_on_exceeded: OnExceeded = Field("block", description="What happens past that budget.")
-    hard_cap_milli_usd: Amount = Field(
-        None, alias="hardCapMilliUSD", description="The smallest budget that blocks, or unlimited."
+    hard_cap_usd: Dollars = Field(
+        None, alias="hardCapUSD", description="The smallest budget that blocks, or unlimited."
     )
-    governed: bool = Field(True, description="Whether the config, a rate or a budget names the team.")
+    hard_cap_milli_usd: Amount = Field(None, alias="hardCapMilliUSD", description="The same. 1000 is $1.")
+    admin_contact: Annotated[str, Printable] = Field("", description="Whom the budget's refusal says to ask.")
+    period: Period = Field("CalendarMonth", description="The period of the budget and of tokenQuota.")
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
-        if not self.model_fields_set:
-            raise Invalid("must not be empty")
+        given = self.model_fields_set
+        if not given - {"period", "of", "group", "models"}:
+            raise Invalid(
+                "expects nothing: name a limit, such as rpm or hardCapUSD" if given else "must not be empty"
+            )
+        if "token_quota" in given and "period" not in given:
+            raise Invalid("has tokenQuota, which needs a period")
+        return self
+
+
+class ExpectedLimits(Amounts):
+    governed: bool = Field(True, description="Whether the config or a limit may apply to the team.")
+
+
+class ScopedLimits(Amounts):
+    of: Literal["team", "userInTeam", "user", "group", "everyone"] = Field(
+        "team", description="Whose calls are counted together. A user's are counted across teams."
+    )
+    group: Name = Field("", description="With of: group, which group's shared limit.")
+    models: Models = Field([], description="The limit that counts only these models, listed as in its rule.")
+
+    @model_validator(mode="after")
+    def _names_its_group(self) -> Self:
+        if (self.of == "group") != bool(self.group):
+            raise Invalid("needs both of: group and the group's name, or neither")
         return self
 
 
@@ -70,6 +109,9 @@ class Case(Strict):
     name: Prose = Field(description="What the case shows.")
     team: Name = Field("", description="The caller's team.")
     user: Name = Field("", description="The caller's user.")
+    groups: Annotated[list[Name], Field(max_length=MAX_CALLER_GROUPS), OneOrMany] = Field(
+        [], description="The groups that the gateway asserts, besides those that list the caller."
+    )
     key_allow: Annotated[Annotated[list[ModelEntry], Field(max_length=MAX_MODELS)] | None, NotNull] = Field(
         None, description="The allow-list of the caller's API key."
     )
@@ -80,15 +122,16 @@ class Case(Strict):
     limits: Annotated[ExpectedLimits | None, NotNull] = Field(
         None, description="The team's limits. Those left out are not checked."
     )
+    scoped_limits: list[ScopedLimits] = Field([], description="Limits on any of the caller's counters.")
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if not (self.team or self.user):
             raise Invalid("needs a team, a user or both")
-        if not (self.allows or self.denies or self.limits):
-            raise Invalid("expects nothing: it needs allows, denies or limits")
+        if not (self.allows or self.denies or self.limits or self.scoped_limits):
+            raise Invalid("expects nothing: it needs allows, denies, limits or scopedLimits")
         if self.limits and not self.team:
-            raise Invalid("has limits, which need a team")
+            raise Invalid("has limits, which need a team; a user's go under scopedLimits")
         if self.denied_by and not self.denies:
             raise Invalid("has deniedBy, which needs denies")
         if self.reason and not (self.allows or self.denies):

@@ -2,19 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs, Progress, inputs_of, kind_of, load
-from pdp.authoring.suite import UNLIMITED, Case, ExpectedLimits, LocatedCase, read_suite
-from pdp.core import access
+from pdp.authoring.suite import LocatedCase, read_suite
+from pdp.authoring.suite_check import failures
 from pdp.core.errors import Invalid
-from pdp.core.limits import Limit, Limits
-from pdp.core.names import quoted
-from pdp.core.rules import MICRO_PER_MILLI, location
-from pdp.core.snapshot import Snapshot
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.scan import scan
 
@@ -57,7 +53,7 @@ def run_suites(
         setup, used = load(inputs, environ, progress), set[str]()
         warnings += setup.warnings
         for case, file, line, _ in group:
-            outcomes.append(Outcome(case.name, file, line, list(_failures(setup.snapshot, case, used))))
+            outcomes.append(Outcome(case.name, file, line, list(failures(setup.snapshot, case, used))))
         places = {
             RulePlace(policy.file, rule.line, f"{policy.name}/{rule.name}")
             for policy in setup.policies
@@ -79,10 +75,10 @@ def as_junit(run: Run) -> bytes:
     root = ElementTree.Element("testsuites", counts(run.outcomes))
     for file, outcomes in by_file.items():
         suite = ElementTree.SubElement(root, "testsuite", counts(outcomes), name=file, errors="0")
-        for name, _, line, failures in outcomes:
+        for name, _, line, messages in outcomes:
             case = ElementTree.SubElement(suite, "testcase", name=name, classname=file, file=file, line=str(line))
-            if failures:
-                ElementTree.SubElement(case, "failure", message=failures[0]).text = "\n".join(failures)
+            if messages:
+                ElementTree.SubElement(case, "failure", message=messages[0]).text = "\n".join(messages)
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
@@ -111,59 +107,3 @@ def _collect(paths: Sequence[str], config_file: str | None) -> tuple[list[Locate
         raise Invalid(f"no suite is in {', '.join(paths)}; folders are read one level deep")
     skipped = "holds files that are not run: folders are read one level deep"
     return cases, inputs_of(others, config_file), [warning._replace(message=skipped) for warning in found.warnings]
-
-
-def _failures(snapshot: Snapshot, case: Case, used: set[str]) -> Iterator[str]:
-    """Adds to `used` the rules that gave the answers."""
-    caller = access.identify(snapshot, case.team, case.user, case.key_allow)
-    rules = access.matching_rules(snapshot, caller)
-    for expected, models in ((True, case.allows), (False, case.denies)):
-        for model in models:
-            verdict = access.allows(snapshot, caller, model)
-            deciding = []
-            if verdict.reason in (access.Reason.POLICY_ALLOWS, access.Reason.POLICY_DENIES):
-                deciding = [rule for rule in rules if rule.permits(verdict.model) == verdict.allowed]
-            used.update(rule.id for rule in deciding)
-            reason = verdict.reason.name.lower()
-            if verdict.allowed != expected:
-                wanted = "allowed" if expected else "denied"
-            elif case.reason and case.reason != reason:
-                wanted = f"answered with {case.reason}"
-            elif case.denied_by and not expected and case.denied_by != verdict.denied_by:
-                wanted = f"denied by {quoted(case.denied_by)}"
-            else:
-                continue
-            cause = "".join(f" by {rule.id} at {location(rule.file, rule.line)}" for rule in deciding[:1])
-            actual = "allowed" if verdict.allowed else "denied"
-            yield f"{model} should be {wanted}, but is {actual}{cause} ({reason})"
-    if case.limits:
-        yield from _limit_failures(snapshot.team_limits(case.team), case.limits, used)
-
-
-def _limit_failures(limits: Limits, expected: ExpectedLimits, used: set[str]) -> Iterator[str]:
-    def amount(limit: Limit | None, unit: int = 1) -> tuple[Limit | None, object]:
-        return limit, limit and limit.value // unit
-
-    def on_exceeded(limit: Limit | None) -> tuple[Limit | None, object]:
-        return limit, limit and ("block" if limit.blocks else "warn")
-
-    def spelled(value: object) -> str:
-        return UNLIMITED if value is None else str(value).lower()
-
-    answers = {
-        "rpm": amount(limits.rpm),
-        "tpm": amount(limits.tpm),
-        "tokensPerDay": amount(limits.tokens_per_day),
-        "quotaOnExceeded": on_exceeded(limits.tokens_per_day),
-        "budgetMilliUSD": amount(limits.budget, MICRO_PER_MILLI),
-        "budgetOnExceeded": on_exceeded(limits.budget),
-        "hardCapMilliUSD": amount(limits.hard_cap, MICRO_PER_MILLI),
-        "governed": (None, limits.governed),
-    }
-    for field, wanted in expected.model_dump(by_alias=True, exclude_unset=True).items():
-        limit, actual = answers[field]
-        if limit:
-            used.add(limit.source.removeprefix("policy:"))
-        if actual != wanted:
-            source = f" (from {limit.source})" if limit else ""
-            yield f"{field} should be {spelled(wanted)}, but is {spelled(actual)}{source}"

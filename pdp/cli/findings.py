@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit
 
 from pdp.cli.output import print_json
+from pdp.core.errors import PdpError
 from pdp.core.rules import location
 from pdp.policy.problems import Problem, Refused
 
@@ -67,6 +68,16 @@ def needing_valid_files(as_json: bool, *config_files: str | None) -> Iterator[No
             print_json({"errors": errors})
         else:
             print(*(problem_text("error", error) for error in errors), sep="\n", file=sys.stderr)
+        raise Exit(UNANSWERED) from None
+
+
+@contextmanager
+def answered() -> Iterator[None]:
+    """Nor must a sidecar that does not answer."""
+    try:
+        yield
+    except (PdpError, OSError) as error:
+        print(f"pdp: {error}", file=sys.stderr)
         raise Exit(UNANSWERED) from None
 
 

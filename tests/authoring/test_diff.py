@@ -1,6 +1,6 @@
 import pytest
 
-from harness.policies import allow, budget, policy, rate, save
+from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, save, unlimited, usd
 from tests.support.authoring import pdp
 
 ML = policy("ml", allow("small"), team="ml")
@@ -29,9 +29,71 @@ def base(**fields):
     return {"teams": {"ml": fields}}
 
 
+def company(*rules):
+    return [policy("company", *rules, everyone=True)]
+
+
+def temps(*rules):
+    return [policy("temps", *rules, group="temps")]
+
+
+def listing(**members):
+    return {"groups": {"temps": members}}
+
+
+def priced(**price):
+    return {"models": {"small": {"price": {"input": 1, "output": 2} | price}}}
+
+
+STARTER = company(allow("small") | {"default": True})
+NEW_TEAMS = company(usd(100, per="team", default=True))
+EACH = ml(usd(50, per="user", default=True))
+SAM, NOBODY = listing(users=["sam"]), listing()
+
 WIDENINGS = {
-    "team ml: gains large": ([ML], ml(allow("small", "large")), {}, {}),
     "team ml: gains any model other than small": ([ML], [], {}, {}),
+    "team ml: gains huge": (STARTER, [*STARTER, *ml(allow("small", "huge"))], {}, {}),
+    "team ml: gains gpt-* (except gpt-3, gpt-5*)": (ml(deny("gpt-*")), ml(deny("gpt-5*", "gpt-3")), {}, {}),
+    "user sam in any team: gains large": (temps(deny("large")), temps(deny("large")), SAM, NOBODY),
+    "everyone: gains large, if the gateway asserts group temps": (temps(deny("large")), [], NOBODY, NOBODY),
+    "gains large; no change if the gateway asserts group temps": (
+        [ML, *temps(deny("large"))],
+        [*ml(allow("small", "large")), *temps(deny("large"))],
+        NOBODY,
+        NOBODY,
+    ),
+    "team ml: budget $100.00 (blocks) -> $900.00 (blocks)": (NEW_TEAMS, [*NEW_TEAMS, *ml(usd(900))], {}, {}),
+    "team ml: budget $100.00 (blocks) -> unlimited": (NEW_TEAMS, [*NEW_TEAMS, *ml(unlimited())], {}, {}),
+    "team ml: budget $100.00 (blocks) -> $101.00": (NEW_TEAMS, NEW_TEAMS, {}, base(budgetMilliUSD=101_000)),
+    "everyone: budget $100.00 (blocks) -> $200.00": (NEW_TEAMS, company(usd(200, per="team")), {}, {}),
+    "user kim in team ml: budget per user $50.00 (blocks) -> $300.00": (
+        EACH,
+        [*EACH, policy("kim", usd(300), team="ml", user="kim")],
+        {},
+        {},
+    ),
+    "team ml: daily budget on large $5.00 (blocks) -> unlimited": (ml(usd(5, "Day", models=["large"])), [], {}, {}),
+    "team ml: tokens a week 5 (blocks) -> 6": (ml(quota(5, "Week")), ml(quota(6, "Week")), {}, {}),
+    "members of group temps: calls at once per user across teams 2 -> 3": (
+        temps(concurrency(2, per="user")),
+        temps(concurrency(3, per="user")),
+        SAM,
+        SAM,
+    ),
+    "user sam in any team: budget shared by group temps $9.00 (blocks) -> unlimited": (
+        *[temps(usd(9, per="all"))] * 2,
+        SAM,
+        NOBODY,
+    ),
+    "team ml: budget $9.00 (blocks) -> unlimited": (
+        *[temps(usd(9, per="team"))] * 2,
+        listing(teams=["ml", "ops"]),
+        listing(teams=["ops"]),
+    ),
+    "the price of small, a million tokens: ($1 input": (EACH, EACH, priced(), priced(input=3, cacheRead=0.5)),
+    "the price of small, a million tokens: none -> ($1 input": (EACH, EACH, {}, priced()),
+    "cache reads no longer count": (ml(rate(tpm=9)), ml(rate(tpm=9)), {}, {"countCacheReads": False}),
+    "team ml: gains large": ([ML], ml(allow("small", "large")), {}, {}),
     "team ml: gains gpt-* (except gpt-4*)": (ml(allow("gpt-4*")), ml(allow("gpt-*")), {}, {}),
     "anyone else (not team ml): gains every model": ([ML], [ML], {"ungoverned": "deny"}, {}),
     "team ml: gains small": ([ML], [ML], base(suspended=True), {}),
@@ -91,6 +153,51 @@ def test_narrowing_passes_the_gate(diff):
     ]
 
 
+def test_joining_a_group_and_a_dearer_price_narrow_and_are_explained(diff):
+    rules = temps(deny("large"), usd(9, per="user"))
+    new_config = SAM | priced(output=3) | {"timezone": "Asia/Seoul"}
+    result = diff(rules, rules, "--fail-on-widen", old_config=NOBODY | priced(), new_config=new_config)
+    assert result.code == 0
+    assert result.out.splitlines() == [
+        "Narrows (2)",
+        "  user sam in any team: loses large; no change if the gateway asserts group temps",
+        "  user sam in any team: budget per user across teams unlimited -> $9.00 (blocks)",
+        "",
+        "Settings (3)",
+        "  group temps now lists user sam",
+        "  the price of small, a million tokens: ($1 input, $1 cache read, $1 cache write, $2 output) -> "
+        "($1 input, $1 cache read, $1 cache write, $3 output)",
+        "  days, weeks and months begin in Asia/Seoul, not in UTC",
+    ]
+
+
+def test_a_soft_budget_does_not_displace_a_default_that_blocks(diff):
+    assert diff(NEW_TEAMS, [*NEW_TEAMS, *ml(usd(900, hard=False))]).out == "No caller gains or loses anything.\n"
+
+
+def test_json_keeps_the_limits_of_named_teams_apart_from_all_others(diff):
+    data = diff(ml(rate(rpm=1), usd(5, "Day", per="user", models=["large"])), [], "--json").json
+    assert [(each["limit"], each["teams"]) for each in data["limits"]] == [("rpm", ["ml"])]
+    assert data["scoped_limits"] == [
+        {
+            "widens": True,
+            "old": {"value": 5_000_000, "blocks": True, "fails_closed": True},
+            "new": None,
+            "of": "userInTeam",
+            "group": None,
+            "models": ["large"],
+            "unit": "micro_usd",
+            "window": "day",
+            "hard_cap": False,
+            "teams": {"kind": "only", "names": ["ml"]},
+            "users": {"kind": "all_except", "names": []},
+            "except_pairs": [],
+            "pairs": [],
+            "groups": [],
+        }
+    ]
+
+
 def test_renaming_and_respelling_change_nothing(diff):
     configs = {"old_config": {"models": MODELS, "stateDir": "s"}, "new_config": {"models": MODELS, "stateDir": "s"}}
     result = diff(ml(allow("small"), rate(rpm=5)), [policy("b", rate(rpm=5), allow("fast"), team="ml")], **configs)
@@ -114,6 +221,8 @@ def test_equal_changes_are_one_line_and_json_names_everyone(diff):
             "users": {"kind": "all_except", "names": []},
             "except_pairs": [],
             "pairs": [],
+            "if_groups": [],
+            "unless_groups": [],
         }
     ]
     assert [(each["limit"], each["new"]["value"], each["teams"]) for each in data["limits"]] == [("rpm", 2, teams)]

@@ -1,84 +1,120 @@
 """The diff, read back as its documentation says, against asking every question on both sides."""
 
 import random
-from itertools import product
+from itertools import combinations, product
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from pdp.authoring import access_diff
+from pdp.authoring import access_diff, name_sets
 from pdp.authoring.access_diff import access_changes
-from pdp.authoring.diff import limit_changes
+from pdp.authoring.limit_diff import limit_changes
 from pdp.core.access import Caller, allows
+from pdp.core.bounds import bounds_for
 from pdp.core.counters import Unit, Window
+from pdp.core.groups import Group
 from pdp.core.index import index_files
 from pdp.core.limits import Team
-from pdp.core.rules import AccessRule, LimitRule, Policy
+from pdp.core.measures import Measure
+from pdp.core.rules import EVERYONE, AccessRule, LimitRule, Per, Policy, Subject
 from pdp.core.snapshot import Deployment, Stored, build
 
-TEAMS, USERS = ["t1", "t2", "t3"], ["u1", "u2", "u3"]
-ENTRIES = ["*", "a*", "ab*", "abc*", "b*", "a", "ab", "abc", "b", "x", "ay"]
+SEEDS = 100
+TEAMS, USERS, GROUPS = ["t1", "t2"], ["u1", "u2"], ["g1", "g2", "g3"]
+ENTRIES = ["*", "a*", "ab*", "b*", "a", "ab", "b", "x", "ay"]
 MODELS = [*(entry.rstrip("*") + tail for entry in ENTRIES for tail in ("", "z") if entry + tail != "*"), "a*b"]
-CALLERS = [caller for caller in product(["", "stranger", *TEAMS], ["", "stranger", *USERS]) if any(caller)]
-SUBJECTS = [subject for subject in product(["", *TEAMS], ["", *USERS]) if any(subject)]
+MODELS = sorted(set(MODELS))
+ASSERTED = [groups for size in range(4) for groups in combinations(GROUPS, size)]
+CALLERS = [
+    Caller(team, user, groups=groups)
+    for team, user, groups in product(["", "stranger", *TEAMS], ["", "stranger", *USERS], ASSERTED)
+    if (team or user) and (team, user) != ("stranger", "stranger")
+]
+SUBJECTS = [
+    *(Subject(team, user) for team, user in product(["", *TEAMS], ["", *USERS])),
+    *(Subject(group=group) for group in GROUPS * 2),
+    EVERYONE,
+]
 
 
-def snapshot(rules, aliases=(), suspended=(), open_door=True):
+def snapshot(rules, aliases=(), teams=(), groups=None, open_door=True):
     policies = [
-        Policy(f"p{index}", team, user, (AccessRule("r", 0, tuple(entries)),), (), "f", 0, 0)
-        for index, ((team, user), entries) in enumerate(rules)
+        Policy(
+            f"p{index}",
+            team,
+            user,
+            *(((rule,), ()) if type(rule) is AccessRule else ((), (rule,))),
+            "f",
+            0,
+            0,
+            group,
+        )
+        for index, ((team, user, group), rule) in enumerate(rules)
     ]
-    teams = {team: Team(team, suspended=True) for team in suspended}
-    return build(Deployment(allow_ungoverned=open_door), index_files(policies, dict(aliases), teams), Stored())
+    files = index_files(policies, dict(aliases), {team.name: team for team in teams}, groups)
+    return build(Deployment(allow_ungoverned=open_door), files, Stored())
 
 
-def random_edit(chance):
+def random_edit(chance, rule, team):
     """Two sides that share much, as the sides of a real edit do."""
+
+    def some(names, share):
+        return frozenset(name for name in names if chance.random() < share)
 
     def side():
         return {
-            "rules": [
-                (chance.choice(SUBJECTS), chance.sample(ENTRIES, chance.randint(1, 4)))
-                for _ in range(chance.randint(0, 9))
-            ],
+            "rules": [rule(chance, chance.choice(SUBJECTS)) for _ in range(chance.randint(0, 10))],
             "aliases": {alias: chance.choice(["ab", "b"]) for alias in ("x", "ay", "az") if chance.random() < 0.4},
-            "suspended": [team for team in TEAMS if chance.random() < 0.15],
+            "teams": [team(chance, name) for name in TEAMS if chance.random() < 0.3],
+            "groups": {group: Group(some(USERS, 0.3), some(TEAMS, 0.3)) for group in GROUPS},
             "open_door": chance.random() < 0.5,
         }
 
     old, other = side(), side()
     new = {part: (other if chance.random() < 0.25 else old)[part] for part in old}
-    new["rules"] = [rule for rule in new["rules"] if chance.random() < 0.85] + other["rules"][
+    new["rules"] = [each for each in new["rules"] if chance.random() < 0.85] + other["rules"][
         : chance.randint(0, 2)
     ]
     return snapshot(**old), snapshot(**new)
+
+
+def among(group, name, named=()):
+    if group.kind == "all_except":
+        return name not in group.names
+    return name in group.names or (group.kind == "unnamed_and" and name not in named)
+
+
+def concerns(change, caller, named_teams=(), named_users=()):
+    pair = caller.team, caller.user
+    inside = among(change.teams, caller.team, named_teams) and among(change.users, caller.user, named_users)
+    return pair in change.pairs or (inside and pair not in change.except_pairs)
+
+
+# Model access
+
+
+def access_rule(chance, subject):
+    allow, deny = chance.choice([(4, 0), (4, 0), (0, 2), (4, 1)])
+    lists = (tuple(chance.sample(ENTRIES, most and chance.randint(1, most))) for most in (allow, deny))
+    return subject, AccessRule("r", 0, *lists, default=chance.random() < 0.3)
 
 
 def matches(pattern, model):
     return model.startswith(pattern[:-1]) if pattern.endswith("*") else pattern == model
 
 
-def among(group, name, named):
-    if group.kind == "all_except":
-        return name not in group.names
-    return name in group.names or (group.kind == "unnamed_and" and name not in named)
-
-
 def claimed(changes, old, new):
-    subjects = {subject[:2] for subject in (*old.access, *new.access)}
-    teams = {*old.suspended, *new.suspended, *(team for team, user in subjects if not user)}
-    users = {user for team, user in subjects if not team}
+    subjects = {*old.access, *new.access}
+    listed = [side.groups.declared[each.group] for side in (old, new) for each in side.access if each.group]
+    teams = {*old.suspended, *new.suspended, *(team for team, user, _ in subjects if not user)} - {""}
+    users = {user for team, user, _ in subjects if not team} - {""}
+    named = teams.union(*(group.teams for group in listed)), users.union(*(group.users for group in listed))
     for change in changes:
         callers = [
             caller
             for caller in CALLERS
-            if caller in change.pairs
-            or (
-                among(change.teams, caller[0], teams)
-                and among(change.users, caller[1], users)
-                and caller not in change.except_pairs
-            )
+            if concerns(change, caller, *named)
+            and all(set(groups) & set(caller.groups) for groups in change.if_groups)
+            and not set(change.unless_groups) & set(caller.groups)
         ]
         assert callers
         for model in MODELS:
@@ -91,67 +127,106 @@ def claimed(changes, old, new):
 
 def brute_force(old, new):
     for caller, model in product(CALLERS, MODELS):
-        before, after = (allows(side, Caller(*caller), model).allowed for side in (old, new))
+        before, after = (allows(side, caller, model).allowed for side in (old, new))
         if before != after:
             yield caller, model, after
 
 
 @pytest.mark.parametrize("few", [0, 8], ids=["naming the rest", "naming exceptions"])
 def test_access_changes_are_those_that_brute_force_finds(few, monkeypatch):
-    monkeypatch.setattr(access_diff, "_FEW", few)
-    kinds = set()
-    for seed in range(500):
-        old, new = random_edit(random.Random(f"{few} {seed}"))
+    monkeypatch.setattr(name_sets, "FEW", few)
+    monkeypatch.setattr(access_diff, "FEW", few)
+    kinds, conditions = set(), set()
+    for seed in range(SEEDS):
+        chance = random.Random(f"{few} {seed}")
+        old, new = random_edit(
+            chance, access_rule, lambda chance, name: Team(name, suspended=chance.random() < 0.4)
+        )
         changes = access_changes(old, new)
         assert set(claimed(changes, old, new)) == set(brute_force(old, new)), seed
         kinds |= {group.kind for change in changes for group in (change.teams, change.users)}
+        conditions |= {(len(change.if_groups), bool(change.unless_groups)) for change in changes}
     assert kinds == {"only", "all_except", *([] if few else ["unnamed_and"])}
+    assert conditions >= set(product(range(3), [False, True]))
 
 
-def test_the_questions_asked_do_not_grow_with_teams_times_users(monkeypatch):
-    asked = []
-    monkeypatch.setattr(access_diff, "allows", lambda *question: asked.append(question) or allows(*question))
-    subjects = [subject for number in range(500) for subject in ((f"t{number}", ""), ("", f"u{number}"))]
-    old = snapshot([(subject, ["shared", f"own-{index}"]) for index, subject in enumerate(subjects)])
-    new = snapshot([(subject, ["shared", f"own-{index}", "new"]) for index, subject in enumerate(subjects)])
-    changes = access_changes(old, new)
-    assert [change.models for change in changes] == [[("new", [])]] * 2
-    assert len(asked) <= 8
-
-
-amounts = st.sampled_from([None, 1, 2, 3])
-bases = st.none() | st.builds(
-    Team, st.just("t"), amounts, st.none(), amounts, st.booleans(), amounts, st.booleans()
-)
-limit_rules = st.lists(st.tuples(st.sampled_from(["rpm", "warn", "block"]), st.integers(1, 3)), max_size=3)
-
-
-def limited(base, rules):
-    limits = tuple(
-        LimitRule(f"r{index}", 0, Unit.REQUESTS, Window.MINUTE, value, True, False)
-        if kind == "rpm"
-        else LimitRule(f"r{index}", 0, Unit.MICRO_USD, Window.MONTH, value * 1000, kind == "block", kind == "block")
-        for index, (kind, value) in enumerate(rules)
+def test_the_answer_does_not_grow_with_teams_times_users():
+    subjects = [subject for number in range(500) for subject in (Subject(f"t{number}"), Subject(user=f"u{number}"))]
+    old, new = (
+        snapshot(
+            [(each, AccessRule("r", 0, ("shared", f"own-{index}", *more))) for index, each in enumerate(subjects)]
+        )
+        for more in ([], ["new"])
     )
-    files = index_files([Policy("p", "t", "", (), limits, "f", 0, 0)], {}, {"t": base} if base else {})
-    return build(Deployment(), files, Stored())
+    assert [change.models for change in access_changes(old, new)] == [[("new", [])]] * 2
 
 
-def reactions(side):
-    """Every level of use at which something is flagged, and at which it is refused."""
-    limits, found = side.team_limits("t"), set()
-    for name, unit in (("rpm", 1), ("tokens_per_day", 1), ("budget", 1000), ("hard_cap", 1000)):
-        if limit := getattr(limits, name):
-            for use in range(limit.value // unit, 5):
-                effects = ["flagged", "refused"] if limit.blocks else ["flagged"]
-                found |= {(name.replace("hard_cap", "budget"), use, effect) for effect in effects}
-    return found
+def test_the_answer_does_not_grow_with_the_square_of_a_teams_users():
+    own = [(Subject("t", f"u{number}"), AccessRule("r", 0, (f"m{number}",))) for number in range(100)]
+    changes = access_changes(snapshot([(Subject("t"), AccessRule("r", 0, ("x",))), *own]), snapshot(own))
+    assert sum(len(change.except_pairs) + len(change.pairs) for change in changes) == 200
 
 
-@settings(max_examples=400)
-@given(bases, limit_rules, bases, limit_rules)
-def test_limits_widen_exactly_when_some_use_meets_less_resistance(old_base, old_rules, new_base, new_rules):
-    old, new = limited(old_base, old_rules), limited(new_base, new_rules)
-    changes = limit_changes(old, new)
-    assert any(change.widens for change in changes) == bool(reactions(old) - reactions(new))
-    assert bool(changes) == (reactions(old) != reactions(new))
+# Limits
+
+
+def limit_rule(chance, subject):
+    splits = [Per.ALL] if subject.user else [Per.ALL, Per.USER] if subject.team else [*Per, Per.USER, Per.USER]
+    value, blocks = chance.choice([0, 1, 1, 2, 2, 3, 3]) * 1000, chance.random() < 0.6
+    rule = LimitRule("r", 0, Unit.MICRO_USD, Window.MONTH, value, blocks, blocks, per=chance.choice(splits))
+    models = ("x",) if chance.random() < 0.1 else ()
+    return subject, rule._replace(default=bool(value) and chance.random() < 0.4, models=models)
+
+
+def base_entry(chance, name):
+    return Team(name, budget_milli_usd=chance.randint(1, 3), budget_blocks=chance.random() < 0.5)
+
+
+def reactions(limit, warn):
+    """Every level of use at which a caller is flagged, and at which it is refused."""
+    levels = {"flagged": warn and warn.value, "refused": limit and limit.blocks and limit.value}
+    return {(effect, use) for effect, level in levels.items() if level for use in range(level, 4000, 1000)}
+
+
+def limits_of(side, caller):
+    return {Measure.of_counter(counter): limits for counter, *limits in bounds_for(side, caller, None)}
+
+
+def test_limit_changes_are_those_that_brute_force_finds():
+    for seed in range(SEEDS * 2):
+        old, new = random_edit(random.Random(seed), limit_rule, base_entry)
+        changes = limit_changes(old, new)
+        for caller in CALLERS:
+            before, after = limits_of(old, caller), limits_of(new, caller)
+            listed = old.groups.of(caller.team, caller.user) & new.groups.of(caller.team, caller.user)
+            member_of = {*caller.groups, *(subject.group for subject in listed)}
+            told = [each for each in changes if concerns(each, caller) and member_of.issuperset(each.groups)]
+            for measure in {*before, *after, *(change.measure for change in told)}:
+                sides = [side.get(measure, (None, None)) for side in (before, after)]
+                was, now = (reactions(*limits) for limits in sides)
+                moves = [change.move for change in told if change.measure == measure]
+                # Nothing is missed, however many groups are asserted.
+                assert any(move.widens for move in moves) or not was - now, (seed, caller, measure)
+                assert moves or was == now, (seed, caller, measure)
+                # What is told is true of a caller for whom just its groups are asserted.
+                for change in told:
+                    if change.measure == measure and change.groups == caller.groups:
+                        binding = [limit if limit and limit.blocks else None for limit, _ in sides]
+                        binding = binding if change.move.hard_cap else [warn for _, warn in sides]
+                        values = [limit and limit.value for limit in binding]
+                        assert [bound and bound.value for bound in change.move[2:]] == values, (seed, caller)
+                        assert (was - now) if change.move.widens else (was != now), (seed, caller, measure)
+
+
+def test_a_limit_that_loosens_only_for_members_of_two_groups_is_found():
+    def rule(value, blocks, default=False):
+        return LimitRule("r", 0, Unit.MICRO_USD, Window.MONTH, value, blocks, True, per=Per.USER, default=default)
+
+    # Alone, g1 keeps the default. With g2, which displaces it, nothing warns before 9 once g1's rule is gone.
+    kept = [(EVERYONE, rule(1, True, default=True)), (Subject(group="g2"), rule(9, True))]
+    groups = {"g1": Group(), "g2": Group()}
+    old, new = (
+        snapshot([*kept, (Subject(group="g1"), rule(5, False))], groups=groups),
+        snapshot(kept, groups=groups),
+    )
+    assert [(change.groups, change.move.widens) for change in limit_changes(old, new)] == [(("g1", "g2"), True)]

@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
 
-from harness.policies import allow, budget, policy, rate
+from harness.policies import allow, budget, deny, policy, rate, unlimited, usd
 from harness.sidecars import write_setup
+from pdp.live.prices import no_price
 from pdp.v1 import admin_pb2
 from tests.support.authoring import pdp
 from tests.test_decision_cases import documents, each_group, expected
@@ -32,6 +34,7 @@ def test_the_decision_cases(group, tmp_path):
     for case in group.get("allows", []):
         flags = [f"--{name}={case[name]}" for name in ("team", "user", "model") if name in case]
         flags += [f"--key-allow={entry}" for entry in case["key"] or [""]] if "key" in case else []
+        flags += [f"--group={name}" for name in case.get("groups", [])]
         result = pdp("explain", "--json", "--config", config, *flags)
         answer = result.json["allows"]
         reason = answer["reason"].removeprefix("REASON_").lower()
@@ -60,6 +63,7 @@ def test_a_decision_shows_every_rule_and_each_limit_its_layer(explain):
         "RULE ANSWER ALLOW-LIST LOCATION",
         "kim/r0 denies llama-3*, [bold] policies/p.yaml:33",
         "ml/r0 allows fast, llama-* policies/p.yaml:9",
+        f"Unless the gateway prices calls itself: {no_price('small')}",
         "LIMIT VALUE PAST IT FROM",
         "rpm 5 blocks policy:ml/r1 at policies/p.yaml:15, replacing the config's 9",
         f"tpm 1,000 blocks config at pdp.yaml:{config_line}",
@@ -75,6 +79,58 @@ def test_without_a_model_it_lists_those_that_the_caller_may_use(explain):
         "Models of team 'ops': any",
         "No modelAccess rule matches, and ungoverned is allow.",
         "Team 'ops' has no limits.",
+    ]
+
+
+@pytest.fixture
+def company(explain):
+    policies = [
+        policy("all", allow("small") | {"default": True}, usd(9, per="user", default=True), everyone=True),
+        policy("temps", deny("large"), usd(20, "Day", per="all", contact="#help"), group="temps"),
+        policy("ml", allow("*"), usd(5, hard=False), usd(7), usd(3, models=["large"]), team="ml"),
+        policy("bot", unlimited(), user="bot"),
+    ]
+    models = {"small": {"price": {"input": 0.2, "output": 0.6}}, "large": {"pricedAs": "gpt-5"}}
+    write_setup(".", policies, groups={"temps": {"users": ["sam"]}}, models=models)
+    return explain
+
+
+def test_groups_defaults_prices_and_every_counter_are_shown(company):
+    result = company("--team", "ml", "--user", "bot", "--group", "temps", "--group", "temp", "--model", "small")
+    assert [re.sub(r"( at)? policies/p.yaml:\d+", "", line) for line in words(result)[:-1]] == [
+        "ALLOWED: user 'bot' in team 'ml' may use model 'small'.",
+        "Groups: temps",
+        "The config declares no group 'temp', so asserting it does nothing.",
+        "RULE ANSWER ALLOW-LIST DENY-LIST LOCATION",
+        "ml/r0 allows *",
+        "temps/r0 passes large",
+        "all/r0 (default) gives way small",
+        "Price of a million tokens, from config:",
+        "$0.2 input, $0.2 cache read, $0.2 cache write, $0.6 output",
+        "LIMIT VALUE PAST IT ASK FROM",
+        "budget $5.00 warns policy:ml/r1",
+        "hard cap $7.00 blocks policy:ml/r2",
+        "budget per user across teams unlimited policy:bot/r0, replacing the default $9.00",
+        "daily budget shared by group temps $20.00 blocks #help policy:temps/r1",
+    ]
+
+
+def test_a_deny_list_is_taken_out_of_the_models_listed(company):
+    assert (
+        words(company("--team", "ml", "--user", "sam"))[0] == "Models of user 'sam' in team 'ml': any, except large"
+    )
+    assert words(company("--user", "sam"))[0] == "Models of user 'sam': small"
+
+
+def test_json_has_the_price_with_its_origin_and_the_limits_of_the_model(company):
+    data = company("--team", "ml", "--model", "large", "--json").json
+    assert "openai's gpt-5, by the config's pricedAs" in data["price"]["origin"]
+    assert data["price"]["standard"][0]["output"] == 10_000_000
+    assert [(each["of"], each["models"], each["value"], each["blocks"]) for each in data["limits"]] == [
+        ("team", [], 5_000_000, False),
+        ("team", [], 7_000_000, True),
+        ("team", ["large"], 3_000_000, True),
+        ("user", [], 9_000_000, True),
     ]
 
 

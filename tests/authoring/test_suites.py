@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.policies import allow, budget, policy, rate, save
+from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, save, unlimited, usd
 from tests.support.authoring import pdp
 
 
@@ -46,6 +46,59 @@ def test_each_kind_of_expectation_can_fail():
         assert words in failure
 
 
+@pytest.fixture
+def company():
+    save("pdp.yaml", {"policies": "policies", "models": {"large": {"aliases": ["big"]}}, "groups": {"temps": {}}})
+    save(
+        "policies/p.yaml",
+        policy("all", usd(12.5, per="user", default=True, contact="#help"), usd(900, per="all"), everyone=True),
+        policy("temps", deny("large"), usd(5, "Day", per="all", models=["large"]), group="temps"),
+        policy("ml", quota(7, "Week"), concurrency(2, per="user"), team="ml"),
+        policy("bot", unlimited(), user="bot"),
+    )
+
+
+def scoped(**expected):
+    return {"user": "kim", "groups": "temps", "scopedLimits": [expected]}
+
+
+SCOPED_FAILURES = {
+    "hardCapUSD per user across teams should be 12, but is 12.5 (from policy:all/r0)": scoped(
+        of="user", hardCapUSD=12
+    ),
+    "budgetUSD per user should be 12.5, but is unlimited": scoped(of="userInTeam", budgetUSD=12.5),
+    "adminContact per user across teams should be 'me', but is '#help'": scoped(of="user", adminContact="me"),
+    "budgetMilliUSD shared by everyone should be 900, but is 900000": scoped(of="everyone", budgetMilliUSD=900),
+    "hardCapUSD shared by group temps on large for the day should be unlimited, but is 5": scoped(
+        of="group", group="temps", models=["big"], period="CalendarDay", hardCapUSD="unlimited"
+    ),
+    "tokenQuota for the week should be 8, but is 7": {"limits": {"tokenQuota": 8, "period": "CalendarWeek"}},
+    "concurrency per user should be 3, but is 2": scoped(of="userInTeam", concurrency=3),
+    "large should be allowed, but is denied by temps/r0": {"groups": ["temps"], "allows": "large"},
+    "group 'temp' is not declared in the config; did you mean temps?": {"groups": "temp", "allows": "large"},
+}
+
+
+def test_each_scoped_expectation_can_fail(company):
+    result = run(*SCOPED_FAILURES.values(), flags=["--json"])
+    for words, case in zip(SCOPED_FAILURES, result.json["cases"], strict=True):
+        (failure,) = case["failures"]
+        assert words in failure
+
+
+def test_a_displaced_default_and_an_idle_deny_are_not_exercised(company):
+    bot = {
+        "user": "bot",
+        "groups": "temps",
+        "allows": "small",
+        "scopedLimits": [{"of": "user", "budgetUSD": "unlimited"}],
+    }
+    result = run(bot, flags=["--json"])
+    assert result.code == 0
+    idle = {place["rule"] for place in result.json["unexercised"]}
+    assert {"all/r0", "temps/r0"} <= idle and "bot/r0" not in idle
+
+
 def test_junit_has_every_case_with_its_place():
     result = run({"allows": "small"}, {"allows": "large"}, flags=["--junit", "out/junit.xml"])
     assert "suites/s.yaml:6: failed: case <1>\n  large should be allowed" in result.out
@@ -85,6 +138,10 @@ def test_the_command_line_wins_over_what_a_suite_names():
         ({"limits": {}}, "must not be empty"),
         ({"limits": {"rpm": None}}, "rpm is empty"),
         ({"limits": {"rpm": 0}}, "for no limit, write unlimited"),
+        ({"scopedLimits": [{"of": "user", "period": "CalendarDay"}]}, "expects nothing"),
+        ({"scopedLimits": [{"group": "temps", "rpm": 1}]}, "needs both of: group"),
+        ({"limits": {"tokenQuota": 1}}, "needs a period"),
+        ({"limits": {"hardCapUSD": "$5"}}, "with no $ or comma"),
         ({"allows": "a", "deniedBy": "ml/r0"}, "needs denies"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.policies import allow, budget, policy, rate, save
+from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, save, unlimited, usd
 from harness.sidecars import clean_environ
 from tests.support.authoring import pdp
 
@@ -29,7 +29,98 @@ def validate(policies, config, *flags):
     return pdp("validate", "--config", "pdp.yaml", *flags)
 
 
+def everyone(*rules):
+    return policy("all", *rules, everyone=True)
+
+
+def temps(*rules):
+    return policy("temps", *rules, group="temps")
+
+
+def kim(*rules):
+    return ml(*rules, name="kim", user="kim")
+
+
+def default(rule):
+    return rule | {"default": True}
+
+
+def listing(**members):
+    return {"groups": {"temps": members}}
+
+
+EACH = ml(usd(50, per="user", default=True))
+
 WARNINGS = {
+    "denies 'sonet', which is not in the config's models": ([ml(deny("sonet"))], MODELS, "- sonet"),
+    "limits 'sonet', which is not in the config's models": ([ml(usd(5, models=["sonet"]))], MODELS, "- sonet"),
+    "group 'temps' has team 'ML', which differs": ([ml(allow("a"))], BASE | listing(teams=["ML"]), "- ML"),
+    "names user 'kim', which differs only in case": ([kim(allow("a"))], listing(users=["Kim"]), "user: kim"),
+    "group 'temps' has '*@x.com', in which *": ([ml(allow("a"))], listing(users=["*@x.com"]), "- '*@x.com'"),
+    "user 'ml', which is a team elsewhere": ([ml(allow("a"))], listing(users=["ml"]), "- ml"),
+    "groups cannot hold groups": ([ml(allow("a"))], {"groups": {"a": {"teams": ["b"]}, "b": {}}}, "- b"),
+    "which the config knows as a group": ([policy("p", allow("a"), team="temps")], listing(), "team: temps"),
+    "default that always gives way to 'all/r0' (": (
+        [everyone(allow("*")), ml(default(deny("a")))],
+        {},
+        "default: true",
+    ),
+    "allows 'b', but 'temps/r0' (policies/p.yaml:9) denies it": (
+        [temps(deny("b*")), ml(allow("a", "b"))],
+        listing(teams=["ml"]),
+        "- b",
+    ),
+    "does not, and rules only narrow; make that rule a default": (
+        [everyone(allow("a", "b")), ml(allow("b", "c"))],
+        {},
+        "- c",
+    ),
+    "(policies/p.yaml:9); defaults never displace each other": (
+        [everyone(default(allow("a"))), ml(default(allow("b")))],
+        {},
+        "modelAccess:",
+    ),
+    "sets $50.00; for this rule to replace that one, give that one default: true": (
+        [ml(usd(50, per="user")), kim(usd(300))],
+        {},
+        "limitUSD: 300",
+    ),
+    "gives way only to a limit that blocks, so add hardCap": (
+        [EACH, kim(usd(300, hard=False))],
+        {},
+        "limitUSD: 300",
+    ),
+    "sets $50.00; defaults never displace each other": ([EACH, kim(usd(300, default=True))], {}, "limitUSD: 300"),
+    "is a default that always gives way to the config": ([ml(usd(1, default=True))], BASE, "limitUSD: 1"),
+    "only a rule whose subject is the team replaces": (
+        [temps(rate(rpm=99) | {"per": "team"})],
+        BASE | listing(teams=["ml"]),
+        "rpm: 99",
+    ),
+    "'p/r0' blocks first, with budget $10.00": ([ml(usd(10), usd(11, "Day", per="user"))], {}, "limitUSD: 11"),
+    "'all/r0' blocks first, with budget per user across teams $50.00": (
+        [everyone(usd(50, per="user", default=True)), kim(usd(300))],
+        {},
+        "limitUSD: 300",
+    ),
+    "blocks first, with calls at once shared by everyone 5": (
+        [everyone(concurrency(5, per="all")), ml(concurrency(6))],
+        {},
+        "max: 6",
+    ),
+    "blocks first, with tokens a week 5": ([ml(quota(5, "Week"), quota(6, "Day"))], {}, "limitTokens: 6"),
+    "does not lift the default 'p/r0' of $50.00 within team 'ml'": (
+        [EACH, policy("kim", usd(300), user="kim")],
+        {},
+        "limitUSD: 300",
+    ),
+    "displaces only defaults: the config still sets budget $5.00": ([ml(unlimited())], BASE, "unlimited: true"),
+    "is unlimited only within the team": (
+        [everyone(usd(50, per="user", default=True)), kim(unlimited())],
+        {},
+        "unlimited: true",
+    ),
+    "its subject may use none of its models": ([ml(allow("a"), usd(5, models=["b*"]))], {}, "limitUSD: 5"),
     "not in the config's models; did you mean sonnet?": ([ml(allow("sonnet", "sonet"))], MODELS, "- sonet"),
     "not matched against an alias such as 'sonnet'": ([ml(allow("son*"))], MODELS, "- son*"),
     "team 'ML', which differs only in case from 'ml'": ([policy("p", allow("a"), team="ML")], BASE, "team: ML"),
@@ -63,8 +154,10 @@ def test_each_warning_points_at_its_line_and_fails_only_strict(words):
     result = validate(policies, config, "--json")
     (warning,) = result.json["warnings"]
     assert words in warning["message"]
-    assert warning["source"].strip() == source
-    assert Path(warning["file"]).read_text().splitlines()[warning["line"] - 1] == warning["source"]
+    line = Path(warning["file"]).read_text().splitlines()[warning["line"] - 1]
+    assert line.strip() == source
+    # In a config, an item that stands alone on its line may be a secret.
+    assert warning["source"] == (None if warning["file"] == "pdp.yaml" and source[0] == "-" else line)
     assert (result.code, validate(policies, config, "--strict").code) == (0, 1)
 
 
@@ -77,10 +170,24 @@ def test_each_warning_points_at_its_line_and_fails_only_strict(words):
         ([ml(allow("a", "b"), allow("b", "c"))], {}),
         ([ml(allow("a")), policy("q", allow("b"), user="in-another-team")], {}),
         ([ml(rate(rpm=10), budget(1000), budget(5000, hard=True))], BASE),
+        ([everyone(default(allow("a"))), ml(allow("b"))], {}),
+        ([temps(deny("a1")), ml(allow("a*"))], listing(teams=["ml"])),
+        ([temps(allow("a")), ml(allow("b"))], listing(users=["sam"])),
+        ([EACH, kim(usd(300)), ml(unlimited(), unlimited("rate"), name="bot", user="bot")], {}),
+        ([everyone(usd(10, per="team", default=True), usd(20, per="user"))], {}),
+        ([everyone(default(allow("a")), usd(5, per="all", models=["b"]))], {}),
+        ([ml(usd(10), usd(10, "Day"), usd(5, "Week", models=["a"]))], {}),
+        ([temps(usd(9, per="team", default=True)), ml(usd(99))], listing(teams=["ml", "ops"])),
+        ([policy("p", allow("a"), team="temps")], listing(teams=["temps"])),
     ],
 )
 def test_sound_layering_draws_no_warning(policies, config):
     assert validate(policies, config, "--strict").out.endswith("no errors, 0 warnings.\n")
+
+
+def test_a_warning_finds_its_line_in_a_list_saved_by_kubectl():
+    save("p.yaml", {"apiVersion": "v1", "kind": "List", "items": [EACH, kim(usd(300, hard=False))]})
+    assert pdp("validate", "p.yaml", "--json").json["warnings"][0]["source"].strip() == "limitUSD: 300"
 
 
 def test_a_starred_team_in_the_config_is_not_a_default():

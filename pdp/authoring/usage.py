@@ -1,0 +1,192 @@
+"""What an edit would have done to the calls that were really made."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from functools import cache
+from typing import NamedTuple
+
+from pdp.authoring.diff import Diff
+from pdp.core import access
+from pdp.core.counters import Counter, Unit, Window, dollars
+from pdp.core.limits import Limit, by_measure, in_force, smallest, smallest_blocking
+from pdp.core.periods import Period, period_of
+from pdp.core.snapshot import Snapshot
+
+DAYS = 30
+
+
+class Used(NamedTuple):
+    """A row of a usage report. None is what the row does not tell, and "" is no team or no user."""
+
+    day: date | None
+    team: str
+    user: str | None
+    model: str | None
+    requests: int
+    tokens: int
+    cache_read_tokens: int
+    micro_usd: int
+
+
+class Loss(NamedTuple):
+    team: str
+    user: str
+    model: str
+    reason: str
+    # POLICY/RULE, if a rule denies it.
+    denied_by: str
+    calls: int
+    micro_usd: int
+
+
+class Trial(NamedTuple):
+    """A changed budget or quota, tried on the usage of its counter."""
+
+    counter: Counter
+    value: int
+    blocks: bool
+    # In the fullest period.
+    most_used: int
+    fullest_period: str
+    # One day for each period in which it would have run out.
+    runs_out_on: list[date]
+
+
+class Impact(NamedTuple):
+    first_day: date | None
+    last_day: date | None
+    calls: int
+    losses: list[Loss]
+    budgets: list[Trial]
+    # What the records cannot show of this edit.
+    notes: list[str]
+
+
+def days_to_read(today: date) -> tuple[date, date]:
+    """The first of the last 30 days, and an earlier day by which its week and its month have begun."""
+    since = today - timedelta(DAYS - 1)
+    return since, min(period_of(window, since).first_day for window in (Window.WEEK, Window.MONTH))
+
+
+def impact_of(
+    diff: Diff, old: Snapshot, new: Snapshot, records: Iterable[Used], since: date | None = None
+) -> Impact:
+    """Records before `since` only fill the budgets of the periods that reach past it."""
+    lost: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, 0])
+    budgets = _Budgets(diff, old, new)
+    days, calls, unexplained, unattributed = set[date](), 0, 0, 0
+
+    @cache
+    def verdicts(team: str, user: str, model: str) -> list[access.Verdict]:
+        return [access.allows(side, access.Caller(team, user), model) for side in (old, new)]
+
+    for record in records:
+        day, team, user, model, requests, _, _, micro_usd = record
+        if user is None or model is None:
+            unattributed += micro_usd
+            continue
+        before, after = verdicts(team, user, model)
+        is_lost = before.allowed and not after.allowed
+        if day and not is_lost:
+            budgets.add(access.Caller(team, user), after.model, day, record)
+        if day and since and day < since:
+            continue
+        days.update(filter(None, [day]))
+        calls += requests
+        if is_lost:
+            lost[team, user, model][0] += requests
+            lost[team, user, model][1] += micro_usd
+        elif not after.allowed:
+            unexplained += requests
+    losses = [
+        Loss(*key, (verdict := verdicts(*key)[1]).reason.name.lower(), verdict.denied_by, count, micro_usd)
+        for key, (count, micro_usd) in sorted(lost.items(), key=lambda item: (-item[1][1], -item[1][0], item[0]))
+    ]
+    first_day, trials = since or min(days, default=None), budgets.trials(since)
+    notes = list(_blind_spots(diff, old, new))
+    if budgets.measures and calls and not days:
+        notes.append("The report has no days, so budgets and quotas are not tried. Add day to its --by.")
+    elif (
+        first_day
+        and not since
+        and any(period_of(m.window, first_day).first_day < first_day for m in budgets.measures)
+    ):
+        notes.append(f"The records begin on {first_day}. What was used earlier in that period is not counted.")
+    if unattributed and budgets.measures:
+        notes.append(
+            f"Adjustments and other spend with no record, {dollars(unattributed)} in all, are not counted."
+        )
+    if unexplained:
+        notes.append(
+            f"Both sides deny {unexplained:,} of the calls, which are not counted as lost. "
+            "They were made under other policies, or through a group that a gateway asserts."
+        )
+    return Impact(first_day, max(days, default=None), calls, losses, trials, notes)
+
+
+def _blind_spots(diff: Diff, old: Snapshot, new: Snapshot) -> Iterator[str]:
+    if any(not change.measure.window.is_calendar for change in diff.limits):
+        yield "Records are by the day, so they cannot show rates or calls at once. Try those with pdp replay."
+    if any(change.if_groups or change.unless_groups for change in diff.access) or any(
+        change.groups for change in diff.limits
+    ):
+        yield "Records do not hold the groups that a gateway asserts, so only members listed in the config count."
+    if old.prices != new.prices:
+        yield "Dollars are as they were charged, not at the new prices."
+
+
+class _Budgets:
+    """Daily use of each counter whose kind of limit changes for someone."""
+
+    def __init__(self, diff: Diff, old: Snapshot, new: Snapshot) -> None:
+        changed = {change.measure for change in diff.limits if change.move.new}
+        self.measures = {measure for measure in changed if measure.window.is_calendar}
+        self._sides = old, new
+        self._daily: dict[Counter, dict[date, int]] = defaultdict(lambda: defaultdict(int))
+        self._changed: set[tuple[Counter, int, bool]] = set()
+        self._counters = cache(self._find_counters)
+
+    def add(self, caller: access.Caller, model: str, day: date, record: Used) -> None:
+        cached = 0 if self._sides[1].deployment.count_cache_reads else record.cache_read_tokens
+        for counter in self._counters(caller, model):
+            self._daily[counter][day] += (
+                record.micro_usd if counter.unit is Unit.MICRO_USD else record.tokens - cached
+            )
+
+    def trials(self, since: date | None) -> list[Trial]:
+        """Those that run out come first, the soonest at the top. Then the fullest."""
+        trials = []
+        for counter, value, blocks in self._changed:
+            totals: dict[Period, int] = defaultdict(int)
+            spent_on: dict[Period, date] = {}
+            for day, amount in sorted(self._daily[counter].items()):
+                if (period := period_of(counter.window, day)).end_day > (since or date.min):
+                    totals[period] += amount
+                    if totals[period] >= value:
+                        spent_on.setdefault(period, day)
+            if totals:
+                fullest = max(totals, key=totals.__getitem__)
+                trials.append(Trial(counter, value, blocks, totals[fullest], fullest.name, [*spent_on.values()]))
+        return sorted(
+            trials, key=lambda each: (each.runs_out_on[:1] or [date.max], -each.most_used / each.value, str(each))
+        )
+
+    def _find_counters(self, caller: access.Caller, model: str) -> list[Counter]:
+        subjects = [access.subjects_of(side, caller) for side in self._sides] if self.measures else [[], []]
+        before, after = (
+            by_measure(side.candidates(each)) for side, each in zip(self._sides, subjects, strict=True)
+        )
+        counters = []
+        for measure in self.measures:
+            counter = measure.counter(caller.team, caller.user)
+            # A group's pool counts its members only. Any other counter counts every call in its scope.
+            if counter.scope.covers_model(model) and (measure in after or not measure.group):
+                counters.append(counter)
+                was, now = (_thresholds(in_force(side.get(measure, ()))) for side in (before, after))
+                self._changed.update((counter, *limit) for limit in now - was)
+        return counters
+
+
+def _thresholds(limits: list[Limit]) -> set[tuple[int, bool]]:
+    return {(limit.value, limit.blocks) for limit in (smallest(limits), smallest_blocking(limits)) if limit}
