@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Set
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, func, insert, select, update
 
 from pdp.core.counters import Scope, Unit, Window
-from pdp.core.errors import Exhausted, NotFound
+from pdp.core.errors import Exhausted, NotFound, Unavailable
 from pdp.core.overrides import MAX_OVERRIDES, Override
 from pdp.core.roles import Subject
 from pdp.store import audit
@@ -56,15 +57,17 @@ def add(connection: Connection, actor: Subject, override: Override) -> Override:
 
 
 def remove(connection: Connection, actor: Subject, override_id: int) -> None:
-    """The row is not validated, so that a corrupt one can be removed."""
-    now = database_now(connection)
-    ending = update(overrides).where(overrides.c.id == override_id, overrides.c.ends_at > now).values(ends_at=now)
-    row = connection.execute(
-        ending.returning(overrides.c.team, overrides.c.user_name, overrides.c.group_name)
-    ).first()
+    row = connection.execute(_unended(connection).where(overrides.c.id == override_id).with_for_update()).first()
     if row is None:
         raise NotFound(f"there is no override {override_id}, or it has ended")
-    audit.record(connection, actor, "override.remove", _target(Scope(*row)), {"id": override_id}, None)
+    connection.execute(
+        update(overrides).where(overrides.c.id == override_id).values(ends_at=database_now(connection))
+    )
+    before: dict[str, object] = {"id": override_id}
+    with suppress(Unavailable):  # A corrupt one must be removable too.
+        before = _audited(*_records([row]))
+    scope = Scope(row.team, row.user_name, row.group_name)
+    audit.record(connection, actor, "override.remove", _target(scope), before, None)
 
 
 def may_serve_0_1_0(connection: Connection) -> bool:

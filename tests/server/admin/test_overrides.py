@@ -61,6 +61,8 @@ def test_an_override_beats_a_policy_on_every_sidecar_until_it_is_removed(start, 
         ("override.remove", "team:mobile"),
         ("override.add", "team:mobile"),
     ]
+    removed, added = audit(first.admin)
+    assert removed.before == added.after and "monthly budget of $500.00" in added.after
     with status("NOT_FOUND", f"no override {raised.id}"):
         first.admin.RemoveOverride(pb.RemoveOverrideRequest(id=raised.id))
     assert add(first, rpm=1, team="mobile").override.id > raised.id
@@ -79,6 +81,20 @@ def test_the_newest_wins_and_each_ends_on_time_with_the_database_down(start, tmp
     for rpm in (5, 60):
         clock.advance(2 * 3600)
         assert eventually(lambda rpm=rpm: limits(sidecar).rpm.value == rpm)
+
+
+def test_a_corrupt_override_leaves_the_last_good_ones_in_force_and_can_be_removed(start, tmp_path):
+    url = f"sqlite:///{tmp_path}/shared.db"
+    sidecar = start(POLICIES, database=url)
+    broken = add(sidecar, rpm=5, team="mobile").override
+    sql(url, "UPDATE overrides SET unit = 'euros'")
+    sidecar.app.refresh()
+    assert "corrupt row in overrides" in sidecar.decisions.Status(decision_pb2.StatusRequest()).database.error
+    assert limits(sidecar).rpm.value == 5
+    sidecar.admin.RemoveOverride(pb.RemoveOverrideRequest(id=broken.id))
+    sidecar.app.refresh()
+    assert not sidecar.decisions.Status(decision_pb2.StatusRequest()).database.error
+    assert limits(sidecar).rpm.value == 60
 
 
 def test_a_suspension_binds_a_team_a_user_anywhere_or_a_user_in_one_team(sidecar):
