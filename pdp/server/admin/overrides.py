@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from sqlalchemy import Connection
 
 from pdp.core import advice
-from pdp.core.counters import Scope, Unit, Window
+from pdp.core.counters import Scope
 from pdp.core.errors import Invalid
 from pdp.core.models import check_entry
 from pdp.core.names import check_comment, check_name
@@ -15,7 +14,7 @@ from pdp.core.overrides import Override, newest_by_target
 from pdp.core.roles import Actor
 from pdp.core.snapshot import why_idle
 from pdp.core.until import read_until
-from pdp.engine import wire
+from pdp.engine import meter_wire, wire
 from pdp.server.admin.base import Calls, for_viewers, page_of
 from pdp.server.admin.typos import likely_typos
 from pdp.store import overrides
@@ -23,9 +22,8 @@ from pdp.store.tables import database_now
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
 
-_UNITS = {meter_pb2.Unit.Value(f"UNIT_{unit.name}"): unit for unit in Unit}
-_WINDOWS = {meter_pb2.Window.Value(f"WINDOW_{window.name}"): window for window in Window}
-_NUMBERS: dict[object, Any] = {member: number for named in (_UNITS, _WINDOWS) for number, member in named.items()}
+_UNITS = {number: unit for unit, number in meter_wire.UNITS.items()}
+_WINDOWS = {number: window for window, number in meter_wire.WINDOWS.items()}
 _BESIDE_0_1_0 = (
     "this database was migrated from 0.1.0 in the last 30 days: "
     "a sidecar that still runs 0.1.0 cannot see overrides, and keeps to the old limits"
@@ -79,12 +77,12 @@ class OverrideCalls(Calls):
         aliases = holder.snapshot.aliases
         newest = newest_by_target([*holder.overrides, *listed], aliases)
         for override in listed:
-            winner, (team, user, group, models) = newest[override.target(aliases)], override.scope
+            winner = newest[override.target(aliases)]
             yield pb.Override(
                 id=override.id,
-                scope=meter_pb2.Scope(team=team, user=user, group=group, models=models),
-                unit=_NUMBERS.get(override.unit, 0),
-                window=_NUMBERS.get(override.window, 0),
+                scope=meter_wire.scope_message(override.scope),
+                unit=meter_wire.UNITS[override.unit] if override.unit else meter_pb2.UNIT_UNSPECIFIED,
+                window=meter_wire.WINDOWS[override.window] if override.window else meter_pb2.WINDOW_UNSPECIFIED,
                 value=override.value,
                 suspended=override.unit is None,
                 until=wire.timestamp(override.until),

@@ -83,6 +83,32 @@ def test_the_newest_wins_and_each_ends_on_time_with_the_database_down(start, tmp
         assert eventually(lambda rpm=rpm: limits(sidecar).rpm.value == rpm)
 
 
+def test_admit_counts_what_is_already_spent_against_a_raise_a_new_cap_and_the_old_limit_again(start):
+    clock = FakeClock()
+    sidecar = start([policy("mobile", usd(100, contact="#llm-help"), team="mobile")], clock=clock)
+
+    def spend(dollars, user="kim"):
+        """The source of the limit that refuses, if one does."""
+        caller, usage = decision_pb2.Caller(team="mobile", user=user), meter_pb2.Usage(micro_usd=dollars * 10**6)
+        answer = sidecar.meter.Admit(meter_pb2.AdmitRequest(caller=caller, model="m", estimate=usage))
+        if answer.allowed:
+            sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=answer.ticket, used=usage))
+            sidecar.app.state.meter.flush()
+            return None
+        assert answer.http_status == 402, answer
+        assert ("#llm-help" in answer.message) == (not answer.limits[0].scope.HasField("user"))
+        return answer.limits[0].source
+
+    assert [spend(90), spend(20)] == [None, "policy:mobile/r0"]
+    add(sidecar, "2h", usd=150, team="mobile")
+    assert [spend(20), spend(41)] == [None, "override:1"]
+    add(sidecar, "5h", usd=115, user="kim")
+    assert [spend(6), spend(5), spend(6, "lee")] == ["override:2", None, None]
+    clock.advance(3 * 3600)
+    eventually(lambda: limits(sidecar).hard_cap_micro_usd.source == "policy:mobile/r0")
+    assert spend(1, "lee") == "policy:mobile/r0"
+
+
 def test_a_corrupt_override_leaves_the_last_good_ones_in_force_and_can_be_removed(start, tmp_path):
     url = f"sqlite:///{tmp_path}/shared.db"
     sidecar = start(POLICIES, database=url)
