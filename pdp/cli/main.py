@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pdp import __version__
-from pdp.cli import admin, db, diff, explain, scaffold, serve, status, suites, validate
+from pdp.cli import admin, db, diff, explain, replay, scaffold, serve, status, suites, validate
 from pdp.cli.output import group
 from pdp.core.errors import Invalid, PdpError
 from pdp.policy.problems import Refused
@@ -21,6 +21,7 @@ app.command()(validate.validate)
 app.command()(explain.explain)
 app.command()(suites.test)
 app.command()(diff.diff)
+app.command()(replay.replay)
 app.command()(scaffold.schema)
 app.add_typer(admin.app, name="admin")
 app.add_typer(db.app, name="db")

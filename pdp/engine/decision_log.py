@@ -50,6 +50,8 @@ class DecisionLog:
         if len(self._queue) >= self._capacity or self._bytes_in - self._bytes_out >= MAX_QUEUED_BYTES:
             self.dropped += 1
             return
+        if record["reason"] == "team_suspended" and not record["rule"] and record["team"] in snapshot.stored_teams:
+            record["rule"] = "database"  # So that a replay, which has only the files, does not lift it.
         time = datetime.fromtimestamp(self._clock.time(), UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "format": FORMAT, **record, "sample_percent": percent, "snapshot": snapshot.id}
         size = len(line := _encode(entry).encode() + b"\n")

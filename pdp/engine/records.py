@@ -1,8 +1,11 @@
 """One line of the decision log. It holds the whole question, so that `pdp replay` can ask it again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Any, Required, TypedDict, cast
+from typing import Any, Required, cast
+
+# Before Python 3.12, pydantic can read only this one.
+from typing_extensions import TypedDict
 
 from pdp.core.snapshot import Snapshot
 from pdp.v1 import decision_pb2, meter_pb2
@@ -20,14 +23,14 @@ class DecisionRecord(TypedDict, total=False):
     reason: Required[str]
     # The rule, layer or window that refused.
     rule: str
-    warnings: Sequence[str]
+    warnings: list[str]
     message: str
 
     # The caller, as the gateway gave it.
     team: str
     user: str
-    groups: Sequence[str]
-    key_allow: Sequence[str]
+    groups: list[str]
+    key_allow: list[str]
     # With aliases resolved, and as it was asked for.
     model: str
     asked_model: str
@@ -36,9 +39,9 @@ class DecisionRecord(TypedDict, total=False):
     # Of metering. These are named as in meter.proto, except as noted.
     estimate: dict[str, int]
     # `estimate` always has `tokens` and `micro_usd`. These of them were absent, which is not the same as zero.
-    estimate_omits: Sequence[str]
+    estimate_omits: list[str]
     used: dict[str, int]
-    other_models: Sequence[dict[str, Any]]
+    other_models: list[dict[str, Any]]
     kind: str
     service_tier: str
     free: bool
@@ -55,7 +58,7 @@ class DecisionRecord(TypedDict, total=False):
     # Of FilterModels, TeamLimits, UsageCap and Authorize.
     kept: int
     removed: int
-    removed_models: Sequence[str]
+    removed_models: list[str]
     limits: dict[str, int]
     stop: bool
     project: str

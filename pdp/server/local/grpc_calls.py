@@ -78,6 +78,8 @@ class GrpcCall:
         await self._send({"type": "http.response.body", "body": frame(response.SerializeToString())})
 
     async def _stream(self, stream: Stream) -> None:
+        cut_off = False
+
         async def parsed(messages: AsyncGenerator[bytes, None]) -> AsyncGenerator[Any, None]:
             nonlocal cut_off
             try:
@@ -86,7 +88,6 @@ class GrpcCall:
             except ConnectionError:
                 cut_off = True
 
-        cut_off = False
         self._started = True
         await self._send(_START)
         async with (

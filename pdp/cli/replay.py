@@ -1,0 +1,118 @@
+"""pdp replay"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from pdp.cli.findings import FINDINGS, counted, needing_valid_files, progress, warn
+from pdp.cli.output import AsJson, ConfigFile, print_json, print_table
+from pdp.core.counters import dollars
+
+if TYPE_CHECKING:
+    from pdp.replay.findings import Calls, Change, Findings
+    from pdp.replay.logs import Log
+
+_MOST_CALLERS = 10
+
+
+def replay(
+    paths: Annotated[list[str], Argument(metavar="LOG...", help="Decision logs, plain or gzipped, in any order.")],
+    policies: Annotated[
+        list[str] | None,
+        Option(metavar="NEW", help="A policy file or folder, a config, or a folder with pdp.yaml. Repeatable."),
+    ] = None,
+    config: ConfigFile = None,
+    whole: Annotated[bool, Option("--all", help="Do not shorten long lists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show which logged answers other policies would change. Exits 1 if a call would now be refused."""
+    from pdp.authoring.setup import inputs_of, load
+    from pdp.replay import logs, replay
+
+    inputs = inputs_of(policies or [], config)
+    with needing_valid_files(as_json, inputs.config_file), progress() as show:
+        setup = load(inputs, os.environ, show)
+    warn(setup.warnings)
+    with ExitStack() as files, _progress_bar(opened := logs.opened(paths, files)) as step:
+        findings = replay.replay(opened, replace(setup.snapshot, database_read=True), step)
+    if as_json:
+        print_json(_as_data(findings))
+    else:
+        _print(findings, whole)
+    if findings.total(allowed=False):
+        raise Exit(FINDINGS)
+
+
+@contextmanager
+def _progress_bar(logs: Sequence["Log"]) -> Iterator[Callable[[], object] | None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Replaying", total=sum(log.size for log in logs) or None)
+        yield lambda: bar.update(task, completed=sum(log.position for log in logs))
+
+
+def _in_order(findings: "Findings") -> list[tuple["Change", "Calls"]]:
+    """Refusals first, then by rule, with the busiest caller first."""
+    return sorted(findings.changes.items(), key=lambda pair: (pair[0][:3], -pair[1].count, pair[0]))
+
+
+def _as_data(findings: "Findings") -> dict[str, Any]:
+    return {
+        "lines": findings.lines,
+        "broken_lines": sum(log.broken for log in findings.logs),
+        "decisions": findings.decisions,
+        "newly_refused": findings.total(allowed=False),
+        "newly_allowed": findings.total(allowed=True),
+        "changes": [
+            change._asdict()
+            | {"calls": calls.count, "micro_usd": calls.micro_usd, "models": calls.models}
+            | {"first": calls.first.isoformat(timespec="milliseconds")}
+            for change, calls in _in_order(findings)
+        ],
+        "notes": list(findings.notes()),
+    }
+
+
+def _print(findings: "Findings", whole: bool) -> None:
+    span = f", from {findings.first:%Y-%m-%d %H:%M} to {findings.last:%Y-%m-%d %H:%M %Z}" if findings.first else ""
+    print(f"Replayed {counted(findings.decisions, 'decision')} in {counted(findings.lines, 'line')}{span}.")
+    for (allowed, reason, rule), group in groupby(_in_order(findings), lambda pair: pair[0][:3]):
+        callers = list(group)
+        total = counted(sum(calls.count for _, calls in callers), "call")
+        verdict = "no longer be refused" if allowed else "now be refused"
+        print("\n" + _safe(f"{total} would {verdict}{rule and ' by '}{rule} ({reason.replace('_', ' ')}):"))
+        rows = [
+            [
+                _safe(change.team) or "-",
+                _safe(change.user) or "-",
+                f"{calls.count:,}",
+                dollars(calls.micro_usd) if calls.micro_usd else "-",
+                f"{calls.first:%Y-%m-%d %H:%M}",
+                _safe(", ".join(calls.models)),
+            ]
+            for change, calls in (callers if whole else callers[:_MOST_CALLERS])
+        ]
+        print_table(["Team", "User", "Calls", "Cost", "First", "Models"], rows, numbers=["Calls", "Cost"])
+        if more := len(callers) - len(rows):
+            print(f"and {counted(more, 'more caller')}; --all lists them")
+    refused, allowed_now = findings.total(allowed=False), findings.total(allowed=True)
+    summary = f"{counted(refused, 'call')} would now be refused, and {allowed_now:,} would now be allowed."
+    print("\n" + (summary if findings.changes else "No answer would differ."))
+    for note in findings.notes():
+        print(_safe(f"Note: {note}"))
+
+
+def _safe(text: str) -> str:
+    """A log is only a file, so its text may hold a terminal's control codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
