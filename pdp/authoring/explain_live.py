@@ -1,30 +1,56 @@
 """An explanation from a running sidecar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
 
 from pdp.authoring.diff_data import TEAM_LIMITS
 from pdp.authoring.explain import ANY_MODEL, Binding, Explanation, WrittenRule
+from pdp.authoring.limit_names import reading_order
+from pdp.core.errors import PdpError
 from pdp.core.limits import Limit
+from pdp.core.measures import Measure
+from pdp.engine.meter_wire import UNITS, WINDOWS
 from pdp.v1 import decision_pb2 as pb
+from pdp.v1 import meter_pb2
+
+_UNITS = {number: unit for unit, number in UNITS.items()}
+_WINDOWS = {number: window for window, number in WINDOWS.items()}
 
 
 def from_server(call: Callable[[str, Message], Any], caller: pb.Caller, model: str | None) -> Explanation:
-    answer = call(
-        "Allows", pb.AllowsRequest(caller=caller, model=ANY_MODEL if model is None else model, explain=True)
-    )
+    asked = ANY_MODEL if model is None else model
+    answer = call("Allows", pb.AllowsRequest(caller=caller, model=asked, explain=True))
     team_limits = call("TeamLimits", pb.TeamLimitsRequest(team=caller.team)) if caller.team else None
     rules = [WrittenRule(rule.rule, rule.location) for rule in answer.trace]
-    return Explanation(answer, team_limits, rules, _reported(team_limits) if team_limits else [])
+    reported = list(_reported(team_limits)) if team_limits else []
+    try:
+        standing = call("Standing", meter_pb2.StandingRequest(caller=caller, model=model or ""))
+    except PdpError as error:  # As from a 0.1.0 sidecar.
+        return Explanation(answer, team_limits, rules, reported, standing_error=str(error))
+    metered = list(map(_metered, standing.limits))
+    warned = {each.measure for each in metered if not each.limit.blocks}
+    limits = [each._replace(hard_cap=each.limit.blocks and each.measure in warned) for each in metered]
+    # Standing leaves out what another gateway enforces.
+    measures = {each.measure for each in metered}
+    limits += [each for each in reported if each.measure not in measures]
+    limits.sort(key=lambda each: (reading_order(each.measure), each.hard_cap))
+    return Explanation(answer, team_limits, rules, limits, standing.admission)
 
 
-def _reported(team_limits: pb.TeamLimitsResponse) -> list[Binding]:
-    bindings = []
+def _reported(team_limits: pb.TeamLimitsResponse) -> Iterator[Binding]:
     for (measure, hard_cap), name in TEAM_LIMITS.items():
         limit = getattr(team_limits, f"{name}_micro_usd" if name in ("budget", "hard_cap") else name)
-        if limit.value and not (hard_cap and limit == team_limits.budget_micro_usd):
+        if limit.value and not (hard_cap and limit.source == team_limits.budget_micro_usd.source):
             blocks = limit.on_exceeded == pb.ON_EXCEEDED_BLOCK
-            bindings.append(Binding(measure, hard_cap, Limit(limit.value, blocks, limit.source, False)))
-    return bindings
+            yield Binding(measure, hard_cap, Limit(limit.value, blocks, limit.source, fails_closed=False))
+
+
+def _metered(standing: meter_pb2.LimitStanding) -> Binding:
+    scope = standing.scope
+    split = scope.HasField("team"), scope.HasField("user")
+    measure = Measure(_UNITS[standing.unit], _WINDOWS[standing.window], *split, scope.group, tuple(scope.models))
+    limit = Limit(standing.value, standing.on_exceeded == pb.ON_EXCEEDED_BLOCK, standing.source, fails_closed=False)
+    limit = limit._replace(admin_contact=standing.admin_contact, location=standing.location)
+    return Binding(measure, False, limit, standing=standing)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import grpc
@@ -23,6 +24,7 @@ from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings,
 from pdp.v1.admin_pb2 import GetUsageCapsRequest
 from pdp.v1.admin_pb2_grpc import AdminServiceStub
 from pdp.v1.decision_pb2_grpc import DecisionServiceStub
+from pdp.v1.meter_pb2_grpc import MeterServiceStub
 
 _TIMEOUT_SECONDS = 15
 _ERRORS: Mapping[grpc.StatusCode, type[errors.PdpError]] = {
@@ -96,7 +98,9 @@ class Remote:
 
     @cached_property
     def _stub(self) -> object:
-        return DecisionServiceStub(self._channel_to(self.address))
+        """One listener has both services."""
+        channel = self._channel_to(self.address)
+        return SimpleNamespace(**vars(DecisionServiceStub(channel)), **vars(MeterServiceStub(channel)))
 
     @cached_property
     def _metadata(self) -> tuple[tuple[str, str], ...]:

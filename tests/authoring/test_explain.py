@@ -6,7 +6,7 @@ import pytest
 from harness.policies import allow, budget, deny, policy, rate, unlimited, usd
 from harness.sidecars import write_setup
 from pdp.live.prices import no_price
-from pdp.v1 import admin_pb2
+from pdp.v1 import admin_pb2, meter_pb2
 from tests.support.authoring import pdp
 from tests.test_decision_cases import documents, each_group, expected
 
@@ -143,11 +143,30 @@ def test_a_sidecar_answers_as_its_files_do_until_the_database_speaks(start):
     assert online["team_limits"] == offline["team_limits"] | {"database_unread": False}
     sidecar.admin.PutTeam(admin_pb2.PutTeamRequest(team={"name": "ml", "tpm": 77}))
     sidecar.app.refresh()
-    assert words(pdp(*question, "--server", sidecar.address))[-2] == "tpm 77 blocks database"
+    assert words(pdp(*question, "--server", sidecar.address))[-2] == "tpm 77 77 blocks database"
     assert words(pdp(*question[:3], "--server", sidecar.address))[:2] == [
         "Model rules of team 'ml':",
         "RULE LOCATION",
     ]
+
+
+def test_a_sidecar_says_that_a_caller_is_out_of_money(start, clock):
+    rules = allow("small"), usd(1, hard=False), usd(9), usd(2, per="user", contact="#help")
+    sidecar = start([policy("ml", *rules, team="ml")], clock=clock)
+    ticket = sidecar.meter.Admit(meter_pb2.AdmitRequest(caller={"team": "ml", "user": "kim"}, model="small")).ticket
+    sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=ticket, used={"micro_usd": 2_000_000}))
+    question = "explain", "--server", sidecar.address, "--team", "ml", "--user"
+    lines = words(pdp(*question, "kim", "--model", "small"))
+    assert lines[0].startswith("BLOCKED NOW:") and "Ask #help" in lines[0]
+    assert lines[1] == "Apart from that, user 'kim' in team 'ml' may use model 'small'."
+    assert [line.split(" UTC")[0][:-20] for line in lines[-2:]] == [
+        "hard cap $9.00 $7.00",
+        "budget per user $2.00 $0.00",
+    ]
+    assert words(pdp(*question, "kim"))[0].startswith("BLOCKED NOW:")
+    assert pdp(*question, "kim", "--json").json["admission"]["http_status"] == 402
+    assert words(pdp(*question, "lee", "--model", "small"))[0].startswith("ALLOWED:")
+    assert words(pdp(*question, "kim", "--model", "large"))[0].startswith("DENIED:")
 
 
 def test_no_answer_never_looks_like_a_denial(explain, tmp_path):
