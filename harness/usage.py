@@ -5,7 +5,11 @@ from datetime import timedelta
 
 from sqlalchemy import text
 
+from pdp.core.counters import Counter, Scope, Unit, Window
+from pdp.core.metering.calls import Key
+from pdp.core.metering.ledger import Total
 from pdp.store.database import Database
+from pdp.store.ledger import totals
 
 _TEAMS = "research platform mobile support search payments growth data security design sales legal".split()  # noqa: SIM905
 _PEOPLE = "ana ben chen dara eli femi gita hugo ines jun kim lena milo nia omar pia ravi sara theo uma".split()  # noqa: SIM905
@@ -52,13 +56,28 @@ class Company:
         return _numbered(_PEOPLE, number)
 
 
-def fill(url, company, today):
-    """Usage records for the days up to `today`, and the teams' ledgers. PostgreSQL needs the owner's URL."""
+def fill(url, company, today, personal_totals=False):
+    """Usage records for the days up to `today`, and the teams' ledgers. PostgreSQL needs the owner's URL.
+
+    `personal_totals` adds this month's counter for each person, as a budget on everyone `per: user` would.
+    """
     database = Database(url, patient=True)
     try:
         database.unverified("migrate", lambda connection: _fill(connection, company, today))
+        if personal_totals:
+            database.unverified("migrate", lambda connection: _total_people(connection, today))
     finally:
         database.close()
+
+
+def _total_people(connection, today):
+    query = text("SELECT user_name, sum(micro_usd) FROM usage_records WHERE day >= :first GROUP BY user_name")
+    month = today.isoformat()[:7]
+    spent = connection.execute(query, {"first": f"{month}-01"})
+    keyed = {
+        Key(Counter(Scope(user=user), Unit.MICRO_USD, Window.MONTH), month): Total(int(n)) for user, n in spent
+    }
+    totals.write(connection, keyed)
 
 
 def _numbered(names, number):
@@ -98,13 +117,17 @@ def _fill(connection, company, today):
         )
     run("DROP TABLE habits")
     run(
+        f"INSERT INTO usage_days (day, team, model, {_SUMS})"
+        f" SELECT day, team, model, {_TOTALS} FROM usage_records GROUP BY day, team, model ORDER BY 1, 2, 3"
+    )
+    run(
         "INSERT INTO usage_totals (team, dimension, period, spent, estimated)"
         " SELECT team, 'budget', substr(day, 1, 7), sum(micro_usd), sum(estimated_micro_usd)"
-        " FROM usage_records GROUP BY team, substr(day, 1, 7)"
+        " FROM usage_days GROUP BY team, substr(day, 1, 7)"
     )
     run(
         "INSERT INTO usage_totals (team, dimension, period, spent)"
-        " SELECT team, 'tokensPerDay', day, sum(tokens - cache_read_tokens) FROM usage_records"
+        " SELECT team, 'tokensPerDay', day, sum(tokens) FROM usage_days"
         " WHERE day = :day GROUP BY team, day",
         {"day": today.isoformat()},
     )

@@ -14,8 +14,11 @@ from pdp.core.rules import Dimension
 from pdp.engine.decision_log import DecisionLog
 from pdp.engine.engine import Engine
 from pdp.engine.methods import Pace
+from pdp.live.alerts import Watch
+from pdp.live.budgets import Budgets
 from pdp.live.clock import Clock
 from pdp.live.files import FileChannel
+from pdp.live.fleet import Presence
 from pdp.live.loop import Loop
 from pdp.live.metering import LiveMeter
 from pdp.live.readings import Readings
@@ -28,6 +31,7 @@ from pdp.server.health import Health
 from pdp.server.http import ProbeServer
 from pdp.server.listener import Listener
 from pdp.server.metrics import Metrics
+from pdp.server.team_metrics import TeamMetrics
 from pdp.server.tls import Certificates
 from pdp.server.tokens import Tokens
 from pdp.settings import Settings
@@ -77,7 +81,10 @@ class App:
 
         certificates = Certificates(config.tls) if config.tls.model_fields_set else None
         self.decisions = self._decision_listener(envoy)
+        self.watch: Watch | None = None
         self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)
+        self.presence = Presence(self.state, bool(config.alerts), self.watch)
+        self.state.warners.append(self.presence.alert_warnings)
         self.local = self._local_listener() if config.local_listen else None
         self._listeners: list[Listener | LocalListener] = [
             each for each in (self.decisions, self.admin, self.local) if each
@@ -100,8 +107,10 @@ class App:
             Loop("journal", meter.keepers.tidy),
             Loop("upkeep", upkeep.step),
         ]
+        if self.watch and (config.alerts or config.team_metrics):
+            self._chores += self.watch.loops
         self._resolving = Loop("resolver", self.refresh)
-        self._flushing = [meter.loop, Loop("readings", readings.save, readings.save)]
+        self._flushing = [meter.loop, self.presence.loop, Loop("readings", readings.save, readings.save)]
         if self.decision_log:
             self._flushing.append(Loop("decision log", self.decision_log.flush, self.decision_log.close))
 
@@ -175,7 +184,12 @@ class App:
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
         listener = Listener(self._metrics)
-        service = AdminService(self.state, Tokens(self._config.admin_tokens, environ, self._config.state_dir))
+        config, budgets = self._config, Budgets(self.state.holder, self.state.database)
+        self.watch = Watch(self.state, budgets, config.alerts, environ)
+        if config.team_metrics:
+            self._metrics.registry.register(TeamMetrics(self.watch))
+        tokens = Tokens(config.admin_tokens, environ, config.state_dir)
+        service = AdminService(self.engine, tokens, budgets, self.watch)
         lane = listener.lane("admin calls", threads=4, backlog=124)
         # An export lasts as long as its reader likes.
         lanes = dict.fromkeys(dir(service), lane) | {"ExportUsage": listener.lane("exports", threads=8)}

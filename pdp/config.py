@@ -80,6 +80,12 @@ def _timezone(name: str) -> str:
     return name
 
 
+def _variable(text: str) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", text) or text.startswith("whsec_"):
+        raise Invalid("must be the name of an environment variable, with no $, and not its value")
+    return text
+
+
 def _distinct_names(mapping: Any) -> Any:
     if isinstance(mapping, dict) and len({normalize("NFC", name) for name in mapping}) < len(mapping):
         raise Invalid("has one name twice, with its accents encoded in two ways")
@@ -93,6 +99,8 @@ Positive = Annotated[int, AfterValidator(lambda value: check_limit(value)), AsWh
 MilliUsd = Annotated[int, AfterValidator(lambda value: check_limit(value, MAX_MILLI_USD)), AsWhole]
 Seconds = Annotated[float, Field(allow_inf_nan=False, le=86_400)]
 ModelName = Annotated[Name, AfterValidator(_model_name)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Percent = BeforeValidator(lambda value: value.removesuffix("%").strip() if isinstance(value, str) else value)
 OnExceeded = Literal["block", "warn"]
 
 
@@ -158,6 +166,28 @@ class TokenSlot(Strict):
         return self
 
 
+class AlertEntry(Strict):
+    url_env: Variable = Field(description="The variable that holds the receiver's URL.")
+    format: Literal["slack", "json"] = Field(description="A Slack message, or a JSON event.")
+    at: list[Annotated[int, Field(ge=1, le=1000), AsWhole, Percent]] = Field(
+        [80, 100], min_length=1, max_length=20, description="Percentages of a budget or quota."
+    )
+    teams: list[Name] = Field([], min_length=1, description="Only limits within these teams. Default: all.")
+    secret_env: Variable = Field("", description="The variable that holds the secret that signs JSON.")
+
+    @model_validator(mode="after")
+    def _signs_only_json(self) -> Self:
+        if self.secret_env and self.format != "json":
+            raise Invalid("has secretEnv, which needs format: json")
+        return self
+
+
+def _one_way_a_receiver(entries: list[AlertEntry]) -> list[AlertEntry]:
+    if len({(each.url_env, each.format, each.secret_env) for each in entries}) > len({e.url_env for e in entries}):
+        raise Invalid("names one urlEnv twice, with different formats or secrets")
+    return entries
+
+
 class Envoy(Strict):
     team_claim: Text = Field("", description="The verified JWT claim that holds the team.")
     user_claim: Text = Field("", description="The verified JWT claim that holds the user.")
@@ -211,6 +241,10 @@ class Config(Strict):
         400, description="How long usage records are kept."
     )
     admin_tokens: list[TokenSlot] = Field([], description="Named callers of the admin API.")
+    alerts: Annotated[list[AlertEntry], AfterValidator(_one_way_a_receiver)] = Field(
+        [], max_length=100, description="Who is told when a budget fills up or a lease is forfeited."
+    )
+    team_metrics: bool = Field(False, description="Add each team's spend and budget to an admin server's metrics.")
     envoy: Envoy = Field(default_factory=Envoy, description="How `pdp serve --envoy` reads requests.")
     serving: Annotated[dict[str, Annotated[int, AsWhole]], AfterValidator(check_overrides), EmptyIfNull] = Field(
         {}, description="This deployment's values of the serving settings."

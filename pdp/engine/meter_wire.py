@@ -5,7 +5,7 @@ from datetime import timedelta
 from math import ceil
 from typing import Any
 
-from pdp.core.counters import Scope, Unit, Window
+from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
 from pdp.core.metering.admission import Admission, Standing
 from pdp.core.metering.calls import (
@@ -114,6 +114,14 @@ def standing_message(standing: Standing) -> pb.LimitStanding:
         location=limit.location,
         description=counter.describe(limit.value),
     )
+
+
+def counter_of(standing: pb.LimitStanding) -> Counter:
+    given = {field.name: value for field, value in standing.scope.ListFields()}
+    scope = Scope(given.get("team"), given.get("user"), standing.scope.group, tuple(standing.scope.models))
+    unit = next(unit for unit, number in UNITS.items() if number == standing.unit)
+    window = next(window for window, number in WINDOWS.items() if number == standing.window)
+    return Counter(scope, unit, window)
 
 
 def scope_message(scope: Scope) -> pb.Scope:

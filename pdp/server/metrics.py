@@ -22,12 +22,12 @@ class Metrics(Collector):
         self._state = state
         self._recorder = recorder
         self._latencies: dict[str, list[float]] = {}
-        self._registry = CollectorRegistry()
+        self.registry = CollectorRegistry()
         self.errors = Counter(
-            "pdp_errors", "Calls that ended with an error status.", ["method", "code"], registry=self._registry
+            "pdp_errors", "Calls that ended with an error status.", ["method", "code"], registry=self.registry
         )
-        ProcessCollector(registry=self._registry)
-        self._registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
 
     def timer(self, method: str) -> Callable[[float], None]:
         # One count for each bucket, then the sum.
@@ -40,7 +40,7 @@ class Metrics(Collector):
         return observe
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._calls()

@@ -12,12 +12,15 @@ from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Table, cast, false, func, literal_column, select
 
+from pdp.core.counters import Scope
+from pdp.core.metering.calls import Key
+from pdp.core.metering.ledger import COMPANY_MONTH
 from pdp.core.periods import Period
 from pdp.core.reports import AMOUNTS, Query, Row, merged
 from pdp.store.database import Database
-from pdp.store.tables import usage_records, usage_totals
+from pdp.store.ledger import totals
+from pdp.store.tables import usage_days, usage_records, usage_totals
 
-usage_days = usage_records
 _NAME_COLUMNS = {"day": "day", "team": "team", "user": "user_name", "model": "model"}
 
 
@@ -87,19 +90,15 @@ def _spans(query: Query, first_recorded: date, last_recorded: date) -> Iterator[
 
 def _unattributed(connection: Connection, query: Query, month: Period) -> list[Row]:
     """Each team's month in the ledger, less its records."""
-    totals, days = usage_totals.c, usage_days.c
-    ledger = select(totals.team, totals.spent, totals.estimated).where(
-        totals.period == month.name, totals.dimension == "budget"
-    )
-    if query.teams is not None:
-        ledger = ledger.where(totals.team.in_(query.teams))
+    days = usage_days.c
     whole = query._replace(first_day=month.first_day, last_day=month.end_day - timedelta(1))
     records = select(days.team, func.sum(days.micro_usd), func.sum(days.estimated_micro_usd)).group_by(days.team)
     explained = {team: sums for team, *sums in connection.execute(records.where(*_matching(usage_days, whole)))}
     rows = []
-    for team, spent, estimated in connection.execute(ledger):
+    for team, spent, estimated in _ledger(connection, month.name):
         recorded_spent, recorded_estimated = map(int, explained.get(team, (0, 0)))
-        if (spent, estimated) != (recorded_spent, recorded_estimated):
+        wanted = query.teams is None or team in query.teams
+        if wanted and (spent, estimated) != (recorded_spent, recorded_estimated):
             rows.append(
                 Row(
                     unattributed=bool({*query.by} - {"team"}),
@@ -109,3 +108,13 @@ def _unattributed(connection: Connection, query: Query, month: Period) -> list[R
                 )
             )
     return rows
+
+
+def _ledger(connection: Connection, month: str) -> Iterator[tuple[str, int, int]]:
+    """Each team's spend, and how much of it is estimated. Adjustments of the whole company go under no team."""
+    columns = usage_totals.c
+    teams = select(columns.team, columns.spent, columns.estimated)
+    yield from connection.execute(teams.where(columns.period == month, columns.dimension == "budget"))
+    keys = [Key(COMPANY_MONTH, month), Key(COMPANY_MONTH._replace(scope=Scope("")), month)]
+    company, teamless = map(totals.read(connection, keys).__getitem__, keys)
+    yield "", company.spent + teamless.spent, teamless.estimated

@@ -122,6 +122,16 @@ usage_days = _table("usage_days", {"day": Text, "team": Text, "model": Text}, **
 lease_holders = _table("lease_holders", {"boot_id": Text}, generation=BigInteger, batch=BigInteger, seen_at=Instant)
 parked_charges = _table("parked_charges", {"reference": Text}, charge=Text, parked_at=Instant)
 usage_adjustments = _table("usage_adjustments", {"mutation_id": Text}, request=Text)
+
+sidecars = _table(
+    "sidecars", {"boot_id": Text}, host=Text, version=Text, snapshot=Text, policy_digest=Text, policies=Integer,
+    timezone=Text, errors=Text, sends_alerts=Boolean, started_at=Instant, seen_at=Instant, expires_at=Instant,
+)
+spent_counters = _table("spent_counters", {"counter": Text}, noted_at=Instant)
+alerts = _table(
+    "alerts", {"id": Text}, receiver=Text, body=Text, created_at=Instant, due_at=Instant, attempts=Integer,
+    error=Text, delivered_at=Instant,
+)
 # fmt: on
 
 

@@ -1,6 +1,6 @@
 """Teams' months of money and days of tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 
 from sqlalchemy import Connection, select
@@ -35,9 +35,13 @@ def of_teams(connection: Connection, teams: Sequence[str], today: date, month: s
     ]
 
 
-def listing(connection: Connection, today: date, month: str, page: Page) -> tuple[list[TeamUsage], str]:
+def listing(
+    connection: Connection, today: date, month: str, page: Page, only: Collection[str] = ()
+) -> tuple[list[TeamUsage], str]:
     teams = select(usage_totals.c.team).where(
         usage_totals.c.period == (month or period_of(Window.MONTH, today).name)
     )
+    if only:
+        teams = teams.where(usage_totals.c.team.in_(list(only)))
     rows, token = fetch(connection, teams, [usage_totals.c.team], page)
     return of_teams(connection, [row.team for row in rows], today, month), token

@@ -1464,7 +1464,7 @@ class ListUsageResponse(_message.Message):
     def teams(self) -> _containers.RepeatedCompositeFieldContainer[_meter_pb2.TeamUsage]: ...
     @_builtins.property
     def limits(self) -> _containers.MessageMap[_builtins.str, _decision_pb2.TeamLimitsResponse]:
-        """The limits that this server now has for each of those teams."""
+        """The limits that this server now has for each of those teams; for a past month, only the budget then in force."""
 
     def __init__(
         self,

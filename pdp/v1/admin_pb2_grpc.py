@@ -153,6 +153,16 @@ class AdminServiceStub:
                 request_serializer=pdp_dot_v1_dot_reports__pb2.ExportUsageRequest.SerializeToString,
                 response_deserializer=pdp_dot_v1_dot_reports__pb2.ExportUsageResponse.FromString,
                 _registered_method=True)
+        self.ListBudgets = channel.unary_unary(
+                '/pdp.v1.AdminService/ListBudgets',
+                request_serializer=pdp_dot_v1_dot_reports__pb2.ListBudgetsRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_reports__pb2.ListBudgetsResponse.FromString,
+                _registered_method=True)
+        self.ExplainCaller = channel.unary_unary(
+                '/pdp.v1.AdminService/ExplainCaller',
+                request_serializer=pdp_dot_v1_dot_reports__pb2.ExplainCallerRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_reports__pb2.ExplainCallerResponse.FromString,
+                _registered_method=True)
         self.ListUsage = channel.unary_unary(
                 '/pdp.v1.AdminService/ListUsage',
                 request_serializer=pdp_dot_v1_dot_admin__pb2.ListUsageRequest.SerializeToString,
@@ -162,6 +172,16 @@ class AdminServiceStub:
                 '/pdp.v1.AdminService/AdjustUsage',
                 request_serializer=pdp_dot_v1_dot_admin__pb2.AdjustUsageRequest.SerializeToString,
                 response_deserializer=pdp_dot_v1_dot_admin__pb2.AdjustUsageResponse.FromString,
+                _registered_method=True)
+        self.ListFleet = channel.unary_unary(
+                '/pdp.v1.AdminService/ListFleet',
+                request_serializer=pdp_dot_v1_dot_fleet__pb2.ListFleetRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_fleet__pb2.ListFleetResponse.FromString,
+                _registered_method=True)
+        self.TestAlerts = channel.unary_unary(
+                '/pdp.v1.AdminService/TestAlerts',
+                request_serializer=pdp_dot_v1_dot_fleet__pb2.TestAlertsRequest.SerializeToString,
+                response_deserializer=pdp_dot_v1_dot_fleet__pb2.TestAlertsResponse.FromString,
                 _registered_method=True)
         self.ListAudit = channel.unary_unary(
                 '/pdp.v1.AdminService/ListAudit',
@@ -323,6 +343,19 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBudgets(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainCaller(self, request, context):
+        """Why a caller is blocked, and what would lift the block. It takes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListUsage(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -331,6 +364,19 @@ class AdminServiceServicer:
 
     def AdjustUsage(self, request, context):
         """Corrects the ledger, such as for spend from before the sidecar was adopted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFleet(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TestAlerts(self, request, context):
+        """Sends a sample to each of this server's receivers, and waits for their answers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -460,6 +506,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=pdp_dot_v1_dot_reports__pb2.ExportUsageRequest.FromString,
                     response_serializer=pdp_dot_v1_dot_reports__pb2.ExportUsageResponse.SerializeToString,
             ),
+            'ListBudgets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBudgets,
+                    request_deserializer=pdp_dot_v1_dot_reports__pb2.ListBudgetsRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_reports__pb2.ListBudgetsResponse.SerializeToString,
+            ),
+            'ExplainCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainCaller,
+                    request_deserializer=pdp_dot_v1_dot_reports__pb2.ExplainCallerRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_reports__pb2.ExplainCallerResponse.SerializeToString,
+            ),
             'ListUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.ListUsage,
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.ListUsageRequest.FromString,
@@ -469,6 +525,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.AdjustUsage,
                     request_deserializer=pdp_dot_v1_dot_admin__pb2.AdjustUsageRequest.FromString,
                     response_serializer=pdp_dot_v1_dot_admin__pb2.AdjustUsageResponse.SerializeToString,
+            ),
+            'ListFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFleet,
+                    request_deserializer=pdp_dot_v1_dot_fleet__pb2.ListFleetRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_fleet__pb2.ListFleetResponse.SerializeToString,
+            ),
+            'TestAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.TestAlerts,
+                    request_deserializer=pdp_dot_v1_dot_fleet__pb2.TestAlertsRequest.FromString,
+                    response_serializer=pdp_dot_v1_dot_fleet__pb2.TestAlertsResponse.SerializeToString,
             ),
             'ListAudit': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAudit,
@@ -1110,6 +1176,60 @@ class AdminService:
             _registered_method=True)
 
     @staticmethod
+    def ListBudgets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/ListBudgets',
+            pdp_dot_v1_dot_reports__pb2.ListBudgetsRequest.SerializeToString,
+            pdp_dot_v1_dot_reports__pb2.ListBudgetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/ExplainCaller',
+            pdp_dot_v1_dot_reports__pb2.ExplainCallerRequest.SerializeToString,
+            pdp_dot_v1_dot_reports__pb2.ExplainCallerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListUsage(request,
             target,
             options=(),
@@ -1153,6 +1273,60 @@ class AdminService:
             '/pdp.v1.AdminService/AdjustUsage',
             pdp_dot_v1_dot_admin__pb2.AdjustUsageRequest.SerializeToString,
             pdp_dot_v1_dot_admin__pb2.AdjustUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFleet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/ListFleet',
+            pdp_dot_v1_dot_fleet__pb2.ListFleetRequest.SerializeToString,
+            pdp_dot_v1_dot_fleet__pb2.ListFleetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TestAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pdp.v1.AdminService/TestAlerts',
+            pdp_dot_v1_dot_fleet__pb2.TestAlertsRequest.SerializeToString,
+            pdp_dot_v1_dot_fleet__pb2.TestAlertsResponse.FromString,
             options,
             channel_credentials,
             insecure,

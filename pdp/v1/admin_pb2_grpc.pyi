@@ -70,9 +70,15 @@ class AdminServiceStub:
     """Who spent what: one screen of rows, and the total of all."""
     ExportUsage: _grpc.UnaryStreamMultiCallable[_reports_pb2.ExportUsageRequest, _reports_pb2.ExportUsageResponse]
     """The same, with every row."""
+    ListBudgets: _grpc.UnaryUnaryMultiCallable[_reports_pb2.ListBudgetsRequest, _reports_pb2.ListBudgetsResponse]
+    ExplainCaller: _grpc.UnaryUnaryMultiCallable[_reports_pb2.ExplainCallerRequest, _reports_pb2.ExplainCallerResponse]
+    """Why a caller is blocked, and what would lift the block. It takes nothing."""
     ListUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]
     AdjustUsage: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]
     """Corrects the ledger, such as for spend from before the sidecar was adopted."""
+    ListFleet: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListFleetRequest, _fleet_pb2.ListFleetResponse]
+    TestAlerts: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.TestAlertsRequest, _fleet_pb2.TestAlertsResponse]
+    """Sends a sample to each of this server's receivers, and waits for their answers."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]
 
 @_typing.type_check_only
@@ -115,9 +121,15 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Who spent what: one screen of rows, and the total of all."""
     ExportUsage: _aio.UnaryStreamMultiCallable[_reports_pb2.ExportUsageRequest, _reports_pb2.ExportUsageResponse]  # type: ignore[assignment]
     """The same, with every row."""
+    ListBudgets: _aio.UnaryUnaryMultiCallable[_reports_pb2.ListBudgetsRequest, _reports_pb2.ListBudgetsResponse]  # type: ignore[assignment]
+    ExplainCaller: _aio.UnaryUnaryMultiCallable[_reports_pb2.ExplainCallerRequest, _reports_pb2.ExplainCallerResponse]  # type: ignore[assignment]
+    """Why a caller is blocked, and what would lift the block. It takes nothing."""
     ListUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListUsageRequest, _admin_pb2.ListUsageResponse]  # type: ignore[assignment]
     AdjustUsage: _aio.UnaryUnaryMultiCallable[_admin_pb2.AdjustUsageRequest, _admin_pb2.AdjustUsageResponse]  # type: ignore[assignment]
     """Corrects the ledger, such as for spend from before the sidecar was adopted."""
+    ListFleet: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListFleetRequest, _fleet_pb2.ListFleetResponse]  # type: ignore[assignment]
+    TestAlerts: _aio.UnaryUnaryMultiCallable[_fleet_pb2.TestAlertsRequest, _fleet_pb2.TestAlertsResponse]  # type: ignore[assignment]
+    """Sends a sample to each of this server's receivers, and waits for their answers."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]  # type: ignore[assignment]
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -297,6 +309,21 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """The same, with every row."""
 
     @_abc_1.abstractmethod
+    def ListBudgets(
+        self,
+        request: _reports_pb2.ListBudgetsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reports_pb2.ListBudgetsResponse, _abc.Awaitable[_reports_pb2.ListBudgetsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ExplainCaller(
+        self,
+        request: _reports_pb2.ExplainCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reports_pb2.ExplainCallerResponse, _abc.Awaitable[_reports_pb2.ExplainCallerResponse]]:
+        """Why a caller is blocked, and what would lift the block. It takes nothing."""
+
+    @_abc_1.abstractmethod
     def ListUsage(
         self,
         request: _admin_pb2.ListUsageRequest,
@@ -310,6 +337,21 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.AdjustUsageResponse, _abc.Awaitable[_admin_pb2.AdjustUsageResponse]]:
         """Corrects the ledger, such as for spend from before the sidecar was adopted."""
+
+    @_abc_1.abstractmethod
+    def ListFleet(
+        self,
+        request: _fleet_pb2.ListFleetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListFleetResponse, _abc.Awaitable[_fleet_pb2.ListFleetResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def TestAlerts(
+        self,
+        request: _fleet_pb2.TestAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.TestAlertsResponse, _abc.Awaitable[_fleet_pb2.TestAlertsResponse]]:
+        """Sends a sample to each of this server's receivers, and waits for their answers."""
 
     @_abc_1.abstractmethod
     def ListAudit(

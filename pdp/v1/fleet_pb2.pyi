@@ -48,6 +48,7 @@ class GetIdentityResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     TIMEZONE_FIELD_NUMBER: _builtins.int
     TODAY_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
     super_admin: _builtins.bool
     viewer: _builtins.bool
     version: _builtins.str
@@ -60,6 +61,10 @@ class GetIdentityResponse(_message.Message):
     def teams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The only teams that a viewer sees. Empty is all of them."""
 
+    @_builtins.property
+    def now(self) -> _timestamp_pb2.Timestamp:
+        """By the database's clock."""
+
     def __init__(
         self,
         *,
@@ -70,10 +75,11 @@ class GetIdentityResponse(_message.Message):
         version: _builtins.str = ...,
         timezone: _builtins.str = ...,
         today: _builtins.str = ...,
+        now: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["now", b"now", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "super_admin", b"super_admin", "teams", b"teams", "timezone", b"timezone", "today", b"today", "version", b"version", "viewer", b"viewer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["now", b"now", "subject", b"subject", "super_admin", b"super_admin", "teams", b"teams", "timezone", b"timezone", "today", b"today", "version", b"version", "viewer", b"viewer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -43,6 +43,11 @@ ROWS = {
         "overrides": "(team, group_name, models, unit, window_name, value, ends_at,"
         f" comment, created_by, created_at) VALUES ('ml', '', '[]', 'tokens', 'minute', 5, {_AT}, '', 'u', {_AT})",
     },
+    7: {
+        "sidecars": f"VALUES ('b', 'host', '0.2.0', 's', 'p', 1, 'UTC', '', FALSE, {_AT}, {_AT}, {_AT})",
+        "spent_counters": f"VALUES ('[]', {_AT})",
+        "alerts": f"VALUES ('msg_1', 'HOOK', '{{}}', {_AT}, {_AT}, 1, '', {_AT})",
+    },
 }
 
 

@@ -4,7 +4,30 @@ import csv
 import io
 
 from pdp.v1 import reports_pb2 as pb
-from tests.support.admin import token_of
+from pdp.v1.decision_pb2 import Caller
+from pdp.v1.meter_pb2 import AdmitRequest, SettleRequest, Usage
+from tests.support.admin import sql, token_of
+
+
+def admit(sidecar, usd, team="ml", user="", model="small"):
+    estimate = Usage(micro_usd=round(usd * 10**6), tokens=100)
+    return sidecar.meter.Admit(AdmitRequest(caller=Caller(team=team, user=user), model=model, estimate=estimate))
+
+
+def spend(sidecar, usd, *who, estimated=False, **named):
+    """One call, which a sidecar in this process reports at once."""
+    admission = admit(sidecar, usd, *who, **named)
+    assert admission.allowed, admission.message
+    used = Usage(micro_usd=round(usd * 10**6), tokens=100)
+    sidecar.meter.Settle(SettleRequest(ticket=admission.ticket, used=used, estimated=estimated))
+    if hasattr(sidecar, "app"):
+        assert sidecar.app.state.meter.flush()
+
+
+def lose_lease(url, usd, team="ml", holder="lost", month="2026-12"):
+    """As a 0.1.0 sidecar leaves one when it is killed."""
+    values = f"'{team}', 'budget', '{month}', '{holder}', 1, 1, 0, {round(usd * 10**6)}, '2020-01-01 00:00:00'"
+    sql(url, f"INSERT INTO usage_leases VALUES ({values})")
 
 
 def viewers(**teams):

@@ -1,6 +1,6 @@
 """pdp admin"""
 
-from pdp.cli.admin import audit, caps, config, overrides, projects, roles, teams, usage
+from pdp.cli.admin import alerts, audit, caps, config, fleet, overrides, projects, roles, teams, usage
 from pdp.cli.output import group
 
 app = group("Change what the database holds, through a server's admin listener.")
@@ -11,4 +11,6 @@ app.add_typer(config.app, name="config")
 app.add_typer(projects.app, name="projects")
 app.add_typer(roles.app, name="roles")
 app.add_typer(usage.app, name="usage")
+app.add_typer(alerts.app, name="alerts")
+app.command()(fleet.fleet)
 app.command()(audit.audit)

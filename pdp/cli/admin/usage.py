@@ -1,56 +1,74 @@
 """pdp admin usage"""
 
-from collections.abc import Callable
 from typing import Annotated
+from unicodedata import normalize
 
 from typer import Option
 
 from pdp.cli.admin import adjust, report
+from pdp.cli.bars import print_limits
 from pdp.cli.output import print_json, print_table
-from pdp.cli.remote import Admin, listing_group
+from pdp.cli.remote import Admin, listing_group, with_remote
 from pdp.core.counters import dollars
-from pdp.v1 import admin_pb2 as pb
-from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN, Limit, TeamLimitsResponse
-from pdp.v1.meter_pb2 import TeamUsage
+from pdp.core.reports import month_named
+from pdp.v1 import admin_pb2, meter_pb2
+from pdp.v1 import reports_pb2 as pb
 
-_BAR_WIDTH = 10
+_ROWS_A_CALL = 2000
+
+Month = Annotated[str, Option(metavar="YYYY-MM", help="A past month, with the budgets that were then in force.")]
+Team = Annotated[str | None, Option(metavar="NAME", help="Only this team.")]
 
 
-def list_usage(
-    admin: Admin, month: Annotated[str, Option(metavar="YYYY-MM", help="Default: this month, in UTC.")] = ""
-) -> None:
-    """Show each team's spend and tokens against its limits."""
-    responses = admin.responses("ListUsage", pb.ListUsageRequest(month=month))
+def list_usage(admin: Admin, month: Month = "", team: Team = None) -> None:
+    """Show every budget in use, fullest first, then the teams that have none."""
+    _check(month)
+    responses = admin.responses(
+        "ListUsage", admin_pb2.ListUsageRequest(month=month, page=admin_pb2.Page(size=1000))
+    )
     teams = [(usage, response.limits[usage.team]) for response in responses for usage in response.teams]
+    teams = [each for each in teams if team is None or each[0].team == normalize("NFC", team)]
     if admin.as_json:
         return print_json([{"usage": usage, "limits": limits} for usage, limits in teams])
-    headings = ["Team", "Spend", "Of its budget", "Tokens today", "Of its quota", "Leased", "Forfeited"]
-    print_table(headings, (_row(*team) for team in teams), "No usage has been reported.")
+    found = _budgets(admin, month, team)
+    print_limits(found, "No budget has been used." if teams else "No usage has been reported.")
+    if others := [usage for usage, limits in teams if not limits.budget_micro_usd.value]:
+        others.sort(key=lambda usage: -usage.month_micro_usd)
+        numbers = ["Spend", "Of it, estimated", "Tokens today"]
+        print()
+        print_table(["Team with no monthly budget", *numbers], map(_row, others), numbers=numbers)
 
 
-app = listing_group("What teams have spent.", "list", list_usage)
+app = listing_group("What has been spent.", "list", list_usage)
 app.command()(report.report)
 app.command()(adjust.adjust)
 
 
-def _row(usage: TeamUsage, limits: TeamLimitsResponse) -> list[str]:
-    budget = _share(usage.month_micro_usd, limits.budget_micro_usd, dollars)
-    if limits.hard_cap_micro_usd.value > limits.budget_micro_usd.value:
-        budget += "\n" + _share(usage.month_micro_usd, limits.hard_cap_micro_usd, dollars)
-    return [
-        usage.team,
-        dollars(usage.month_micro_usd),
-        budget,
-        f"{usage.day_tokens:,}",
-        _share(usage.day_tokens, limits.tokens_per_day, "{:,}".format),
-        dollars(usage.leased_micro_usd),
-        dollars(usage.forfeited_micro_usd),
-    ]
+@app.command()
+@with_remote
+def budgets(admin: Admin, month: Month = "", team: Team = None) -> None:
+    """Show only the budgets. Its --json has each one's forecast."""
+    _check(month)
+    found = _budgets(admin, month, team)
+    print_json(found) if admin.as_json else print_limits(found, "No budget has been used.")
 
 
-def _share(used: int, limit: Limit, spelled: Callable[[int], str]) -> str:
-    if not limit.value:
-        return "no limit"
-    filled = max(0, min(_BAR_WIDTH, used * _BAR_WIDTH // limit.value))
-    warns = " (warns)" if limit.on_exceeded == ON_EXCEEDED_WARN else ""
-    return f"{'█' * filled:░<{_BAR_WIDTH}} {used * 100 // limit.value}% of {spelled(limit.value)}{warns}"
+def _check(month: str) -> None:
+    if month:
+        month_named(month, "--month")
+
+
+def _budgets(admin: Admin, month: str, team: str | None) -> list[pb.Budget]:
+    """Read in order of name, which holds still between calls while spend does not."""
+    request = pb.ListBudgetsRequest(month=month, team=team, view=pb.View(sort="name", size=_ROWS_A_CALL))
+    found: list[pb.Budget] = []
+    while len(page := admin.call("ListBudgets", request).budgets) == _ROWS_A_CALL:
+        found += page
+        request.view.offset = len(found)
+    return sorted(
+        [*found, *page], key=lambda each: -(each.standing.used + each.standing.forfeited) / each.standing.value
+    )
+
+
+def _row(usage: meter_pb2.TeamUsage) -> list[str]:
+    return [usage.team, dollars(usage.month_micro_usd), dollars(usage.estimated_micro_usd), f"{usage.day_tokens:,}"]

@@ -2,6 +2,7 @@
 
 from pdp.server.admin.adjustments import AdjustmentCalls
 from pdp.server.admin.audit import AuditCalls
+from pdp.server.admin.budgets import BudgetCalls
 from pdp.server.admin.caps import CapCalls
 from pdp.server.admin.fleet import FleetCalls
 from pdp.server.admin.ledger import LedgerCalls
@@ -10,6 +11,7 @@ from pdp.server.admin.projects import ProjectCalls
 from pdp.server.admin.reports import ReportCalls
 from pdp.server.admin.serving import ServingCalls
 from pdp.server.admin.teams import TeamCalls
+from pdp.server.admin.why import WhyCalls
 
 
 class AdminService(
@@ -17,6 +19,8 @@ class AdminService(
     AuditCalls,
     FleetCalls,
     ReportCalls,
+    BudgetCalls,
+    WhyCalls,
     CapCalls,
     TeamCalls,
     OverrideCalls,

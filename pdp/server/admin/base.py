@@ -10,7 +10,9 @@ from grpc import ServicerContext
 from pdp.core.errors import Forbidden, Invalid
 from pdp.core.periods import day_of
 from pdp.core.roles import Actor
-from pdp.live.state import State
+from pdp.engine.engine import Engine
+from pdp.live.alerts import Watch
+from pdp.live.budgets import Budgets
 from pdp.server.rpc import Behaviour
 from pdp.server.tokens import Tokens
 from pdp.store.pages import Page
@@ -36,8 +38,11 @@ def by_project_role(call: Call) -> Call:
 
 
 class Calls:
-    def __init__(self, state: State, tokens: Tokens) -> None:
-        self._state = state
+    def __init__(self, engine: Engine, tokens: Tokens, budgets: Budgets, watch: Watch) -> None:
+        self._engine = engine
+        self._budgets = budgets
+        self._watch = watch
+        self._state = state = engine.state
         self._database = state.database
         self._resolver = state.resolver
         self._tokens = tokens

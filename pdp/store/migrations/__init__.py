@@ -44,5 +44,6 @@ _NAMES = (
     "metering",
     "counters",
     "overrides",
+    "fleet",
 )
 MIGRATIONS = tuple(_load(version, name) for version, name in enumerate(_NAMES, start=1))

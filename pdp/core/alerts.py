@@ -1,0 +1,106 @@
+"""What is worth telling people, and how it is worded."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from pdp.core.budgets import Budget
+from pdp.core.counters import Counter, Unit, dollars
+from pdp.core.metering.calls import Key
+
+_NEARLY_FULL_PERCENT = 90
+_LISTED_COUNTERS = 20
+# Slack reads <!channel> and <@U1> as mentions, and compatible servers read @channel so.
+_SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
+
+
+class Alert(NamedTuple):
+    # Alerts with equal identities are one alert, whichever server notices it.
+    identity: tuple[object, ...]
+    type: str
+    text: str
+    data: Mapping[str, Any]
+
+    def id_for(self, receiver: str) -> str:
+        return "msg_" + sha256(json.dumps([receiver, self.type, self.identity]).encode()).hexdigest()[:32]
+
+    def body(self, form: str, now: float) -> str:
+        if form == "slack":
+            return json.dumps({"text": self.text.translate(_SLACK_ESCAPES), "mrkdwn": False, "unfurl_links": False})
+        moment = f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return json.dumps({"type": self.type, "timestamp": moment, "data": {"text": self.text, **self.data}})
+
+
+def thresholds_passed(budget: Budget, percentages: Collection[int], refusing: bool) -> Iterator[Alert]:
+    """A soft budget below a hard cap is a budget of its own. Forfeits do not count: they have their own alert."""
+    limit, spent = budget.limit, budget.balance.spent
+    if budget.warns_at:
+        soft = budget._replace(limit=limit._replace(value=budget.warns_at, blocks=False, source=""))
+        yield from (_passed(soft, at, "soft") for at in percentages if spent * 100 >= at * budget.warns_at)
+    for at in percentages:
+        if spent * 100 >= at * limit.value or (at == 100 and refusing and is_nearly_full(budget)):
+            yield _passed(budget, at)
+
+
+def lease_forfeited(holder: str, host: str, held: Mapping[Key, int]) -> Alert:
+    """One for all of a sidecar's leases, of which there may be thousands."""
+    largest = sorted(held, key=lambda key: (key.counter.unit is not Unit.MICRO_USD, -held[key]))
+    listed = largest[:_LISTED_COUNTERS]
+    shares = [f"{_amount(key.counter, held[key])} for {key.counter.scope} in {key.period}" for key in listed[:3]]
+    more = f", and {len(held) - len(shares):,} more" * (len(held) > len(shares))
+    text = (
+        f"A sidecar{f' on {host}' * bool(host)} stopped reporting while it held {'; '.join(shares)}{more}. "
+        "This counts against the limits until the sidecar returns, "
+        "or `pdp admin usage adjust --release-forfeited` frees it."
+    )
+    counters = [{**_counter_data(key.counter, key.period), "forfeited": held[key]} for key in listed]
+    data = {"sidecar": holder, "host": host, "counter_count": len(held), "counters": counters}
+    return Alert((holder,), "lease.forfeited", text, data)
+
+
+def sample(now: float) -> Alert:
+    return Alert(
+        (now,), "alert.test", "This is a test from `pdp admin alerts test`. No budget has been passed.", {}
+    )
+
+
+def is_nearly_full(budget: Budget) -> bool:
+    """A hard cap refuses a call whose estimate does not fit, so it stops short of 100%."""
+    return budget.limit.blocks and budget.balance.spent * 100 >= _NEARLY_FULL_PERCENT * budget.limit.value
+
+
+def _passed(budget: Budget, percent: int, *role: str) -> Alert:
+    counter, period, balance, limit, _ = budget
+    text = (
+        f"The {counter.describe(limit.value)} is {balance.spent * 100 // limit.value}% used: "
+        f"{_amount(counter, balance.spent)} in {period.name}. "
+    )
+    if not limit.blocks:
+        text += "It only warns."
+    elif percent >= 100 or balance.spent >= limit.value:
+        text += f"Calls are refused until {period.end_day}."
+    else:
+        text += f"Calls are refused once it is spent. It resets on {period.end_day}."
+    if limit.admin_contact:
+        text += f" Ask {limit.admin_contact}."
+    data = {
+        **_counter_data(counter, period.name),
+        "threshold": percent,
+        "limit": limit.value,
+        "blocks": limit.blocks,
+        "used": balance.spent,
+        "estimated": balance.estimated,
+        "source": limit.source,
+        "admin_contact": limit.admin_contact,
+    }
+    return Alert((counter, period.name, percent, *role), "limit.threshold_passed", text, data)
+
+
+def _counter_data(counter: Counter, period: str) -> dict[str, Any]:
+    return {**counter.scope._asdict(), "unit": counter.unit, "window": counter.window, "period": period}
+
+
+def _amount(counter: Counter, amount: int) -> str:
+    return dollars(amount) if counter.unit is Unit.MICRO_USD else f"{amount:,} {counter.unit}"

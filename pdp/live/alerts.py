@@ -1,0 +1,138 @@
+"""Watching the ledger for budgets that fill up and leases that are lost."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from pdp.config import AlertEntry
+from pdp.core import alerts
+from pdp.core.budgets import Budget
+from pdp.core.counters import Unit
+from pdp.core.errors import Unavailable
+from pdp.core.metering.calls import Key
+from pdp.core.metering.ledger import is_always_counted
+from pdp.core.periods import day_of
+from pdp.live.budgets import Budgets, periods_of
+from pdp.live.loop import Loop
+from pdp.live.outbox import Outbox
+from pdp.live.state import State
+from pdp.live.webhooks import Failure, Webhook
+from pdp.store import alerts as stored
+from pdp.store import fleet
+from pdp.store.ledger import balances
+
+# After an outage every lease has expired, until its sidecar renews it.
+FORFEIT_GRACE_SECONDS = 60
+# Usage from a period's last moments is reported after its end.
+_LATE_TTLS = 4
+_PRUNE_SECONDS = 3600
+
+
+class TeamMonth(NamedTuple):
+    spent: int
+    # Zero for none.
+    budget: int
+
+
+class Watch:
+    def __init__(
+        self, state: State, budgets: Budgets, entries: Sequence[AlertEntry], environ: Mapping[str, str]
+    ) -> None:
+        """Raises Invalid if a variable is unset or holds nonsense."""
+        self.teams: Mapping[str, TeamMonth] = {}
+        self._state = state
+        self._budgets = budgets
+        self._entries = entries
+        self.outboxes = {
+            entry.url_env: Outbox(Webhook(entry, environ), state.database, state.meter.now, state.resolver.ttl)
+            for entry in entries
+        }
+        self.loops = [Loop("alerts", self.step), *(outbox.loop for outbox in self.outboxes.values())]
+        # By holder: when this server first saw its leases expired, with the database up ever since.
+        self._lost_since: dict[str, float] = {}
+        self._prune_at = 0.0
+
+    def step(self) -> float:
+        try:
+            self._look_at_budgets()
+            if self._entries:
+                self._look_at_leases()
+                self._prune()
+        except Unavailable:  # Status shows it already.
+            self._lost_since = {}
+        return self._state.resolver.ttl / 2
+
+    def warnings(self) -> list[str]:
+        return [outbox.warning for outbox in self.outboxes.values() if outbox.warning]
+
+    def send_samples(self) -> dict[str, Failure | None]:
+        """At once, and past the outbox, so that the caller learns the result and nothing is retried."""
+        now = self._state.meter.now()
+        sample = alerts.sample(now)
+
+        def send(outbox: Outbox) -> Failure | None:
+            webhook = outbox.webhook
+            return webhook.post(sample.id_for(webhook.name), sample.body(webhook.format, now), now)
+
+        with ThreadPoolExecutor(len(self.outboxes) or 1) as pool:
+            return dict(zip(self.outboxes, pool.map(send, self.outboxes.values()), strict=True))
+
+    def _look_at_budgets(self) -> None:
+        state, now = self._state, self._state.meter.now()
+        zone = state.holder.snapshot.deployment.timezone
+        today, lately = day_of(now, zone), day_of(now - _LATE_TTLS * state.resolver.ttl, zone)
+        current = periods_of(today)
+        found = state.database.read(partial(balances.in_periods, names=list({*current, *periods_of(lately)})))
+        budgets = {Key(each.counter, each.period.name): each for each in self._budgets.of(found, today)}
+        self.teams = {
+            key.counter.scope.team or "": TeamMonth(
+                balance.spent, budgets[key].limit.value if key in budgets else 0
+            )
+            for key, balance in found.items()
+            if key.period in current and is_always_counted(key.counter) and key.counter.unit is Unit.MICRO_USD
+        }
+        full = [key for key, budget in budgets.items() if alerts.is_nearly_full(budget)]
+        refusing = state.database.read(partial(stored.spent_among, keys=full))
+        for entry in self._entries:
+            self.outboxes[entry.url_env].add(_passed(entry, budgets, refusing))
+
+    def _look_at_leases(self) -> None:
+        lost, hosts = self._state.database.read(
+            partial(_lost_leases, periods=periods_of(self._state.meter.today()))
+        )
+        monotonic = self._state.clock.monotonic()
+        self._lost_since = {holder: self._lost_since.get(holder, monotonic) for holder in lost}
+        for holder, since in self._lost_since.items():
+            if monotonic - since < FORFEIT_GRACE_SECONDS:
+                continue
+            for name, outbox in self.outboxes.items():
+                entries = [entry for entry in self._entries if entry.url_env == name]
+                held = {key: n for key, n in lost[holder].items() if any(_covers(entry, key) for entry in entries)}
+                if held:
+                    outbox.add([alerts.lease_forfeited(holder, hosts.get(holder, ""), held)])
+
+    def _prune(self) -> None:
+        if (monotonic := self._state.clock.monotonic()) >= self._prune_at:
+            self._prune_at = monotonic + _PRUNE_SECONDS
+            self._state.database.write(partial(stored.prune, now=self._state.meter.now()))
+
+
+def _passed(entry: AlertEntry, budgets: Mapping[Key, Budget], refusing: set[Key]) -> Iterator[alerts.Alert]:
+    percentages = sorted(entry.at)
+    for key, budget in budgets.items():
+        if _covers(entry, key):
+            yield from alerts.thresholds_passed(budget, percentages, key in refusing)
+
+
+def _covers(entry: AlertEntry, key: Key) -> bool:
+    return not entry.teams or key.counter.scope.team in entry.teams
+
+
+def _lost_leases(
+    connection: Connection, periods: Sequence[str]
+) -> tuple[dict[str, dict[Key, int]], dict[str, str]]:
+    lost = fleet.lost_leases(connection, periods)
+    return lost, {each.boot_id: each.host for each in fleet.listing(connection, lost)}

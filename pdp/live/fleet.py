@@ -1,0 +1,94 @@
+"""Recording this sidecar in the fleet's table, once a TTL."""
+
+import logging
+import socket
+from functools import partial
+
+from sqlalchemy import Connection
+
+from pdp import __version__
+from pdp.core.errors import Unavailable
+from pdp.core.metering.calls import Key
+from pdp.live.alerts import Watch
+from pdp.live.loop import Loop
+from pdp.live.state import State
+from pdp.store import alerts, fleet
+from pdp.store.tables import database_now
+
+log = logging.getLogger(__name__)
+
+_MISSED_TTLS = 3
+_LEAST_LIFETIME_SECONDS = 5
+_RETRY_SECONDS = 2
+_PRUNE_SECONDS = 3600
+_LONGEST_ERROR = 300
+_NO_SENDER = "alerts are configured, but no running server sends them: that takes one with an admin listener"
+
+
+class Presence:
+    def __init__(self, state: State, has_alerts: bool, watch: Watch | None) -> None:
+        self.loop = Loop("fleet", self.step, self._leave)
+        self._state = state
+        self._has_alerts = has_alerts
+        self._watch = watch
+        self._no_sender = False
+        self._started = state.clock.monotonic()
+        self._prune_at = self._started + _PRUNE_SECONDS / 60
+        self._spent: set[Key] = set()
+
+    def alert_warnings(self) -> list[str]:
+        return self._watch.warnings() if self._watch else [_NO_SENDER] * self._no_sender
+
+    def step(self) -> float:
+        ttl = self._state.resolver.ttl
+        self._spent |= self._state.meter.take_spent()
+        try:
+            self._state.database.write(
+                partial(self._record, lifetime=max(_MISSED_TTLS * ttl, _LEAST_LIFETIME_SECONDS))
+            )
+        except Unavailable:  # Status shows it already.
+            return min(ttl, _RETRY_SECONDS)
+        self._spent = set()
+        return ttl
+
+    def _record(self, connection: Connection, lifetime: float) -> None:
+        state, now = self._state, database_now(connection)
+        snapshot, monotonic = state.holder.snapshot, state.clock.monotonic()
+        failing = (
+            f"{each.name}: {each.error}"
+            for each in (state.files, state.resolver.source, state.meter.source)
+            if each.error
+        )
+        sidecar = fleet.Sidecar(
+            boot_id=state.meter.holder,
+            host=socket.gethostname(),
+            version=__version__,
+            snapshot=snapshot.id,
+            policy_digest=snapshot.policy_digest,
+            policies=snapshot.policy_count,
+            timezone=str(snapshot.deployment.timezone),
+            errors="\n".join(map(_one_line, (*failing, *self.alert_warnings()))),
+            sends_alerts=self._has_alerts and self._watch is not None,
+            started_at=now - (monotonic - self._started),
+            seen_at=now,
+            expires_at=now + lifetime,
+        )
+        fleet.record(connection, sidecar)
+        alerts.note_spent(connection, self._spent, now)
+        self._no_sender = self._has_alerts and not self._watch and not fleet.any_sends_alerts(connection, now)
+        if monotonic >= self._prune_at:
+            self._prune_at = monotonic + _PRUNE_SECONDS
+            fleet.prune(connection, now)
+
+    def _leave(self) -> None:
+        try:
+            self._state.database.write(partial(self._record, lifetime=0))
+        except Unavailable as error:
+            log.info("this sidecar stays in the fleet's list for a little longer: %s", error)
+
+
+def _one_line(error: str) -> str:
+    """A file's name may hold anything."""
+    first, *others = error.splitlines()
+    printable = "".join(each if each.isprintable() else "?" for each in first[:_LONGEST_ERROR])
+    return printable + " (and more)" * bool(others)

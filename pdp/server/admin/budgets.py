@@ -1,0 +1,113 @@
+"""Budgets with their forecasts."""
+
+from collections.abc import Callable, Mapping
+from datetime import date
+from functools import partial
+from typing import Any, NamedTuple
+
+from pdp.core.budgets import Budget, Forecast, forecast
+from pdp.core.counters import Scope
+from pdp.core.metering.admission import Standing
+from pdp.core.metering.fit import Figures
+from pdp.core.names import check_name
+from pdp.core.reports import month_named
+from pdp.core.roles import Actor
+from pdp.engine import meter_wire
+from pdp.live.budgets import periods_of
+from pdp.server.admin.base import Calls, for_viewers
+from pdp.server.admin.views import View
+from pdp.store.ledger import balances
+from pdp.v1 import reports_pb2 as pb
+from pdp.v1.meter_pb2 import LimitStanding
+
+
+class _Row(NamedTuple):
+    budget: Budget
+    forecast: Forecast
+
+
+_ORDERS: Mapping[str, Callable[[_Row], Any]] = {
+    "fullness": lambda row: row.budget.fullness,
+    "name": lambda row: _names(row),
+    "used": lambda row: row.budget.balance.spent,
+    "value": lambda row: row.budget.limit.value,
+    "remaining": lambda row: row.budget.remaining,
+    "runs_out_on": lambda row: (row.forecast.runs_out_on or date.max, -row.budget.fullness),
+}
+
+
+class BudgetCalls(Calls):
+    @for_viewers
+    def ListBudgets(self, request: pb.ListBudgetsRequest, actor: Actor) -> pb.ListBudgetsResponse:
+        view = View[_Row](request.view, _ORDERS, "-fullness")
+        now, today, zone = self._now, self._today, self._state.holder.snapshot.deployment.timezone
+        periods = periods_of(today)
+        if request.month and month_named(request.month, "month").name not in periods:
+            periods = [request.month]
+        wanted = _wanted(request, actor)
+        found = self._database.read(partial(balances.in_periods, names=periods))
+        budgets = self._budgets.of({key: each for key, each in found.items() if wanted(key.counter.scope)}, today)
+        running = {each.counter: each.balance.spent for each in budgets if each.period.end_day > today}
+        paces = self._budgets.paces(running, now)
+        ends = {period: period.ends_at(zone) for period in {each.period for each in budgets}}
+        rows = [
+            _Row(
+                each,
+                forecast(
+                    each.balance.spent, each.remaining, paces.get(each.counter, 0), ends[each.period], now, zone
+                ),
+            )
+            for each in sorted(budgets, key=_stable_order)
+        ]
+        rows = view.add(rows, _names)
+        return pb.ListBudgetsResponse(
+            budgets=[
+                budget_message(_standing(each, ends[each.period]), each.period.name, outlook, each.warns_at)
+                for each, outlook in view.rows
+            ],
+            row_count=view.count,
+            spent_count=sum(not row.budget.remaining for row in rows),
+            running_out_count=sum(bool(row.budget.remaining and row.forecast.runs_out_on) for row in rows),
+        )
+
+
+def budget_message(standing: LimitStanding | None, period: str, outlook: Forecast, warns_at: int) -> pb.Budget:
+    return pb.Budget(
+        standing=standing,
+        period=period,
+        daily_pace=outlook.daily_pace,
+        runs_out_on=str(outlook.runs_out_on or ""),
+        projected=outlook.projected,
+        warns_at=warns_at,
+    )
+
+
+def _wanted(request: pb.ListBudgetsRequest, actor: Actor) -> Callable[[Scope], bool]:
+    team = request.team and check_name(request.team, "team") if request.HasField("team") else None
+    user = request.user and check_name(request.user, "user") if request.HasField("user") else None
+    omit_users = request.omit_users
+    if team is not None:
+        actor.must_see(team)
+    return lambda scope: (
+        team in (None, scope.team)
+        and user in (None, scope.user)
+        and not (omit_users and scope.user is not None)
+        and actor.sees(scope.team)
+    )
+
+
+def _standing(budget: Budget, ends_at: float) -> LimitStanding:
+    spent, estimated, held, forfeited, *_ = budget.balance
+    figures = Figures(used=spent, held=held, forfeited=forfeited, estimated=estimated)
+    return meter_wire.standing_message(Standing(budget.counter, budget.limit, figures, ends_at))
+
+
+def _names(row: _Row) -> str:
+    team, user, group, models = row.budget.counter.scope
+    return "\n".join(filter(None, (team, user, group, *models))) or "everyone"
+
+
+def _stable_order(budget: Budget) -> tuple[object, ...]:
+    """So that equal rows do not change places between one screen and the next."""
+    (team, user, group, models), *kind = budget.counter
+    return team is not None, team or "", user is not None, user or "", group, models, kind

@@ -1,0 +1,82 @@
+"""Why a caller is blocked."""
+
+from functools import partial
+
+from pdp.core import access
+from pdp.core.bounds import bounds_for
+from pdp.core.budgets import forecast
+from pdp.core.counters import Scope
+from pdp.core.periods import period_of
+from pdp.core.reports import Query, days_asked
+from pdp.core.roles import Actor
+from pdp.core.rules import location
+from pdp.core.snapshot import Snapshot
+from pdp.engine import meter_wire, wire
+from pdp.engine.why import ANY_MODEL, explained
+from pdp.server.admin.base import Calls, for_viewers
+from pdp.server.admin.budgets import budget_message
+from pdp.server.admin.typos import likely_typos
+from pdp.store import reports
+from pdp.v1 import reports_pb2 as pb
+from pdp.v1.decision_pb2 import AllowsResponse, Reason
+from pdp.v1.meter_pb2 import StandingRequest, StandingResponse
+
+
+class WhyCalls(Calls):
+    @for_viewers
+    def ExplainCaller(self, request: pb.ExplainCallerRequest, actor: Actor) -> pb.ExplainCallerResponse:
+        snapshot = self._state.holder.snapshot
+        caller = wire.caller_of(snapshot, request.caller)
+        actor.must_see(caller.team)
+        question = StandingRequest(
+            caller=request.caller, model=request.model, estimate=request.estimate, credential=request.credential
+        )
+        standing = _cut_for(actor, self._engine.metering.Standing(question))
+        response = explained(question, standing, _access(snapshot, caller, request.model or ANY_MODEL, traced=True))
+        self._add_forecasts(response, snapshot, caller)
+        response.models.extend(_access(snapshot, caller, model) for model in self._models(snapshot, caller))
+        typos = likely_typos(snapshot, self._database, Scope(caller.team))
+        response.unknown_team = caller.team not in snapshot.stored_teams and any(typos)
+        return response
+
+    def _add_forecasts(self, response: pb.ExplainCallerResponse, snapshot: Snapshot, caller: access.Caller) -> None:
+        now, today, zone = self._now, self._today, snapshot.deployment.timezone
+        limits = {meter_wire.counter_of(each.standing): each for each in response.limits}
+        used = {counter: each.standing.used for counter, each in limits.items() if counter.window.is_calendar}
+        warning = {bound.counter: bound.warn.value for bound in bounds_for(snapshot, caller, None) if bound.warn}
+        for counter, pace in self._budgets.paces(used, now).items():
+            limit, period = limits[counter].standing, period_of(counter.window, today)
+            outlook = forecast(limit.used, limit.remaining, pace, period.ends_at(zone), now, zone)
+            soft = warning.get(counter, 0)
+            limits[counter].MergeFrom(budget_message(None, period.name, outlook, soft if soft < limit.value else 0))
+
+    def _models(self, snapshot: Snapshot, caller: access.Caller) -> list[str]:
+        user = None if caller.team else caller.user
+        query = Query(("model",), *days_asked("", "", "", self._today), frozenset([caller.team]), user)
+        used = (row.model for row in self._database.read(partial(reports.recorded, query=query)))
+        return sorted({*snapshot.aliases.values(), *used} - {""})
+
+
+def _access(snapshot: Snapshot, caller: access.Caller, model: str, traced: bool = False) -> AllowsResponse:
+    """As Allows answers, but it is not a decision to count or log."""
+    allowed, reason, model, denied_by = access.allows(snapshot, caller, model)
+    answer = AllowsResponse(
+        allowed=allowed, reason=Reason.ValueType(reason), model=model, denied_by=denied_by, snapshot=snapshot.id
+    )
+    for rule in access.matching_rules(snapshot, caller) if traced else ():
+        answer.trace.add(rule=rule.id, allows=rule.permits(model), location=location(rule.file, rule.line))
+    return answer
+
+
+def _cut_for(actor: Actor, standing: StandingResponse) -> StandingResponse:
+    """A limit that spans teams would give away what the others spend."""
+    admission = standing.admission
+    hidden = [each for each in standing.limits if not actor.sees(meter_wire.counter_of(each).scope.team)]
+    for limit in hidden:
+        standing.limits.remove(limit)
+        admission.warnings[:] = [warning for warning in admission.warnings if limit.description not in warning]
+        if limit.description in admission.message:
+            admission.ClearField("limits")
+            admission.message = "A limit that is shared with other teams refuses the call."
+            admission.message += limit.admin_contact and f" Ask {limit.admin_contact}."
+    return standing

@@ -1,0 +1,80 @@
+"""The outbox of alerts. An alert's row makes it go once, however many servers notice it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, select, update
+
+from pdp.core.metering.calls import Key
+from pdp.store.tables import alerts, spent_counters, to_json, upsert
+
+# Longer than any period, or an alert would be sent again.
+_KEPT_SECONDS = 70 * 86_400
+_UNDELIVERED = alerts.c.delivered_at.is_(None)
+
+
+class Claimed(NamedTuple):
+    id: str
+    body: str
+    # With this one.
+    attempts: int
+
+
+class Backlog(NamedTuple):
+    alerts: int
+    # Why one of them failed, if any has.
+    error: str
+    next_due: float | None
+
+
+def add(connection: Connection, receiver: str, bodies: Mapping[str, str], now: float) -> None:
+    """`bodies` is by id, in the order of sending. An id that is there already keeps its row."""
+    rows = [
+        {
+            "id": id,
+            "receiver": receiver,
+            "body": body,
+            "created_at": now,
+            "due_at": now - (len(bodies) - place) / 1e5,
+        }
+        for place, (id, body) in enumerate(bodies.items())
+    ]
+    rows.sort(key=lambda row: str(row["id"]))  # Every server locks them in this order.
+    connection.execute(upsert(connection, alerts, keep=True).values(attempts=0, error=""), rows)
+
+
+def claim(connection: Connection, receiver: str, now: float, until: float) -> Claimed | None:
+    """The alert that has been due longest. No other server sends it before `until`."""
+    due = select(alerts.c.id).where(alerts.c.receiver == receiver, _UNDELIVERED, alerts.c.due_at <= now)
+    if (id := connection.scalar(due.order_by(alerts.c.due_at).limit(1).with_for_update(skip_locked=True))) is None:
+        return None
+    claiming = update(alerts).where(alerts.c.id == id).values(due_at=until, attempts=alerts.c.attempts + 1)
+    return Claimed(*connection.execute(claiming.returning(alerts.c.id, alerts.c.body, alerts.c.attempts)).one())
+
+
+def delivered(connection: Connection, id: str, now: float) -> None:
+    connection.execute(update(alerts).where(alerts.c.id == id).values(delivered_at=now, error=""))
+
+
+def failed(connection: Connection, id: str, error: str, retry_at: float) -> None:
+    connection.execute(update(alerts).where(alerts.c.id == id).values(error=error, due_at=retry_at))
+
+
+def backlog(connection: Connection, receiver: str) -> Backlog:
+    summary = select(func.count(), func.coalesce(func.max(alerts.c.error), ""), func.min(alerts.c.due_at))
+    return Backlog(*connection.execute(summary.where(alerts.c.receiver == receiver, _UNDELIVERED)).one())
+
+
+def note_spent(connection: Connection, keys: Iterable[Key], now: float) -> None:
+    """Counters that have refused a call, which only the sidecar that refused it knows."""
+    if rows := [{"counter": name, "noted_at": now} for name in sorted(map(to_json, keys))]:
+        connection.execute(upsert(connection, spent_counters), rows)
+
+
+def spent_among(connection: Connection, keys: Collection[Key]) -> set[Key]:
+    noted = set(connection.scalars(select(spent_counters.c.counter)))
+    return {key for key in keys if to_json(key) in noted} if noted else set()
+
+
+def prune(connection: Connection, now: float) -> None:
+    connection.execute(delete(alerts).where(alerts.c.created_at < now - _KEPT_SECONDS))

@@ -1,0 +1,62 @@
+"""What each sidecar last recorded about itself."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, select
+
+from pdp.core.metering.calls import Key
+from pdp.store.ledger import balances
+from pdp.store.tables import database_now, sidecars, spent_counters, upsert
+
+# As long as a forfeited lease can count against a month.
+_KEPT_SECONDS = 35 * 86_400
+_SPENT_KEPT_SECONDS = 86_400
+
+
+class Sidecar(NamedTuple):
+    boot_id: str
+    host: str
+    version: str
+    snapshot: str
+    policy_digest: str
+    policies: int
+    timezone: str
+    # One a line.
+    errors: str
+    sends_alerts: bool
+    started_at: float
+    seen_at: float
+    # When it is no longer taken to be running.
+    expires_at: float
+
+
+def record(connection: Connection, sidecar: Sidecar) -> None:
+    connection.execute(upsert(connection, sidecars), sidecar._asdict())
+
+
+def listing(connection: Connection, also: Collection[str]) -> list[Sidecar]:
+    """The running ones, and those with the given ids."""
+    query = select(sidecars).where(
+        (sidecars.c.expires_at > database_now(connection)) | sidecars.c.boot_id.in_(list(also))
+    )
+    return [Sidecar(**row._mapping) for row in connection.execute(query)]
+
+
+def lost_leases(connection: Connection, periods: Collection[str]) -> dict[str, dict[Key, int]]:
+    """What each sidecar's expired leases hold in these periods. Those of ended ones block nobody."""
+    lost: dict[str, dict[Key, int]] = {}
+    for lease in balances.forfeits(connection):
+        if lease.key.period in periods:
+            lost.setdefault(lease.holder, {})[lease.key] = lease.held
+    return lost
+
+
+def any_sends_alerts(connection: Connection, now: float) -> bool:
+    senders = select(sidecars.c.boot_id).where(sidecars.c.sends_alerts, sidecars.c.expires_at > now)
+    return connection.scalar(senders.limit(1)) is not None
+
+
+def prune(connection: Connection, now: float) -> None:
+    connection.execute(delete(sidecars).where(sidecars.c.expires_at < now - _KEPT_SECONDS))
+    connection.execute(delete(spent_counters).where(spent_counters.c.noted_at < now - _SPENT_KEPT_SECONDS))
