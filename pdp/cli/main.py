@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pdp import __version__
-from pdp.cli import admin, db, diff, explain, replay, scaffold, serve, status, suites, validate
+from pdp.cli import admin, db, diff, explain, replay, scaffold, serve, status, suites, validate, why
 from pdp.cli.output import group
 from pdp.core.errors import Invalid, PdpError
 from pdp.policy.problems import Refused
@@ -16,6 +16,7 @@ FAILURE, MISUSE = 1, 2
 app = group("A policy decision point for LLM gateways.")
 app.command()(serve.serve)
 app.command()(status.status)
+app.command()(why.why)
 app.command()(scaffold.init)
 app.command()(validate.validate)
 app.command()(explain.explain)

@@ -87,7 +87,8 @@ def test_the_admin_api_gives_the_same_answer_and_more(sidecar):
         printed["answer"],
         [remedy["command"] for remedy in printed["remedies"]],
     )
-    assert [limit.runs_out_on for limit in found.limits] == ["2026-12-27", "", "2026-12-25"]
+    forecasts = {limit.standing.value // 10**6: limit.runs_out_on for limit in found.limits}
+    assert forecasts == {4: "2026-12-25", 10: "2026-12-27", 100: ""}
     temp = sidecar.admin.ExplainCaller(pb.ExplainCallerRequest(caller=caller | {"groups": ["temps"]}))
     assert [(each.model, each.allowed) for each in temp.models] == [("big", False), ("small", True)]
     assert not temp.unknown_team
