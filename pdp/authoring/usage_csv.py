@@ -72,8 +72,6 @@ def _read(file: str) -> list[Used]:
     used, first_lines = [], dict[tuple[object, ...], int]()
     for line, cells in rows:
         team, user, model = (_name(cells[column], column, line) for column in _NAMES)
-        if model == "":
-            raise _Fault(line, "has no model; if this is a row of totals, delete it")
         key = days.get(("day", cells.get("day", ""))), team or "", user, model
         if model is not None and (first := first_lines.setdefault(key, line)) != line:
             raise _Fault(line, f"repeats the day, team, user and model of line {first}; {_REMEDY}")
@@ -106,6 +104,8 @@ def _table(text: str) -> tuple[str, list[_Row]]:
                 continue
             if len(cells) < width or any(cells[len(header) :]):
                 raise _Fault(line, f"has {len(cells)} cells, but the header has {len(header)}")
+            if not cells[header.index("model")]:
+                raise _Fault(line, "has no model; if this is a row of totals, delete it")
             rows.append(_Row(line, dict(zip(header, cells, strict=False))))
     except csv.Error as error:
         raise _Fault(start + 1 + reader.line_num, f"is not valid CSV: {error}") from None
@@ -163,7 +163,9 @@ def _agreed(
 
 def _amount(point: str, thousands: str, column: str, text: str) -> int:
     """A count, or micro-USD."""
-    plain = re.sub(r"^(-?)(?:US)?\$\s?|\s?(?:\$|USD)$", r"\1", text) if column == "usd" else text
+    plain = text
+    if column == "usd":
+        plain = re.sub(r"^(-?)(?:US)?\$\s*|\s*(?:\$|USD)$", r"\1", re.sub(r"^\((.*)\)$", r"-\1", text))
     whole = rf"[1-9][0-9]{{0,2}}(?:[{thousands}'\u2019\s][0-9]{{3}}){{1,6}}|[0-9]{{1,20}}"
     if not (
         parts := re.fullmatch(rf"([-+]?)({whole})(?:[{point}]([0-9]{{1,20}}))?([eE][-+]?[0-9]{{1,2}})?", plain)

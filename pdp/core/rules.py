@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from pdp.core.counters import Unit, Window, dollars
+from pdp.core.counters import Unit, Window
 
 INT64_MAX = 2**63 - 1
 MICRO_PER_MILLI = 1000
@@ -95,8 +95,3 @@ def location(file: str, line: int) -> str:
     """JSON files have no line numbers. A file's name may hold anything, so it is escaped if need be."""
     file = file if file.isprintable() else repr(file)
     return f"{file}:{line}" if line else file
-
-
-def amount(dimension: Dimension, value: int) -> str:
-    """A limit's value as people read it."""
-    return dollars(value) if dimension is Dimension.BUDGET else f"{value:,}"
