@@ -1,8 +1,22 @@
 """Each section starts its own servers, and its `measure(lab)` yields rows."""
 
-from bench.sections import admit, batch, database, edit, groups, idle, memory, reload, replay, scale, stream, unary
+from bench.sections import (
+    admit,
+    batch,
+    database,
+    diff,
+    edit,
+    groups,
+    idle,
+    memory,
+    reload,
+    replay,
+    scale,
+    stream,
+    unary,
+)
 
 SECTIONS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (unary, stream, batch, scale, groups, reload, edit, memory, idle, admit, database, replay)
+    for module in (unary, stream, batch, scale, groups, reload, edit, memory, idle, admit, database, replay, diff)
 }

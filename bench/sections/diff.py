@@ -1,17 +1,18 @@
-"""`pdp diff` against the sidecar's boot on the same policies, where thousands of rules bind one team."""
+"""`pdp diff` and `pdp validate` on large sets, against the sidecar's boot on the same policies."""
 
 import json
 import resource
 import subprocess
 import sys
+from functools import partial
 
-from bench import require
+from bench import require, workload
 from bench.report import compare
 from bench.rounds import alternate
 from bench.servers.sidecar import Sidecar
 from harness.sidecars import clean_environ
 
-RULES = 5000
+RULES, POLICIES = 5000, 10_000
 _HEAD = """\
 apiVersion: inferplane.dev/v1alpha1
 kind: GovernancePolicy
@@ -51,33 +52,53 @@ class _Booted(Sidecar):
 
 
 def measure(lab):
+    rounds = lab.effort(3, 1)
     for name, documents, changes in (
         ("all the team's own", _all_the_teams_own, 1),
         ("one for each user", _one_for_each_user, RULES),
     ):
-        sides = [lab.folder / f"diff-{changes}-{side}.yaml" for side in ("old", "new")]
-        for edited, file in enumerate(sides):
-            file.write_text("---\n".join(documents(edited)))
+        sides = _saved(lab, *("---\n".join(documents(edited)) for edited in (False, True)))
         contenders = {
-            "diff": lambda _, sides=sides, changes=changes: _diff_seconds(lab, sides, changes),
-            "boot": lambda _, documents=documents: _boot_seconds(lab, documents(edited=False)),
+            "diff": partial(_diff_seconds, lab, sides, changes),
+            "boot": partial(_boot_seconds, partial(_Booted, lab, documents(edited=False))),
         }
-        seconds = alternate(contenders, lab.effort(3, 1))
+        seconds = alternate(contenders, rounds)
         title = f"`pdp diff` on {RULES:,} rules for one team, {name}: CPU time"
         yield compare(title, "s", seconds["diff"], "boot", seconds["boot"], ("≤", 3))
+    sides = _saved(lab, *(workload.pdp_file(range(POLICIES), revision) for revision in (0, 1)))
+    contenders = {
+        "diff": partial(_diff_seconds, lab, sides, 2),
+        "validate": lambda _: _run(lab, "validate", "--strict", sides[0])[1],
+        "boot": partial(_boot_seconds, partial(Sidecar, lab, POLICIES)),
+    }
+    seconds = alternate(contenders, rounds)
+    for command, case in (("diff", ", every one changed"), ("validate", "")):
+        title = f"`pdp {command}` on {POLICIES:,} policies{case}: CPU time"
+        yield compare(title, "s", seconds[command], "boot", seconds["boot"], ("≤", 3))
 
 
-def _boot_seconds(lab, documents):
-    with _Booted(lab, documents) as sidecar:
+def _saved(lab, *texts):
+    files = [lab.folder / name for name in ("old.yaml", "new.yaml")]
+    for file, text in zip(files, texts, strict=True):
+        file.write_text(text)
+    return files
+
+
+def _boot_seconds(make_sidecar, _):
+    with make_sidecar() as sidecar:
         return sidecar.cpu_seconds()
 
 
-def _diff_seconds(lab, sides, changes):
+def _diff_seconds(lab, sides, changes, _):
+    answer, seconds = _run(lab, "diff", *sides)
+    require(len(answer["access"]) == changes, f"pdp diff found {len(answer['access'])} changes, not {changes}")
+    return seconds
+
+
+def _run(lab, *arguments):
     def spent():
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    command = ["taskset", "-c", str(lab.server_core), sys.executable, "-m", "pdp", "diff", *sides, "--json"]
+    command = ["taskset", "-c", str(lab.server_core), sys.executable, "-m", "pdp", *arguments, "--json"]
     before = spent()
-    found = json.loads(subprocess.check_output(command, env=clean_environ()))["access"]
-    require(len(found) == changes, f"pdp diff found {len(found)} changes, not {changes}")
-    return spent() - before
+    return json.loads(subprocess.check_output(command, env=clean_environ())), spent() - before
