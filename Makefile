@@ -9,7 +9,7 @@ run: .venv/.runtime
 	exec $(BIN)/pdp serve --config pdp.yaml
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 demo bench drill: .venv/.dev
 	$(BIN)/python -m $@ $(ARGS)

@@ -58,15 +58,15 @@ def pointed_at(provider):
 
 
 @contextmanager
-def proxy(folder, config, keys, **env):
-    """Yields its URL."""
+def proxy(folder, config, keys, launcher=(), **env):
+    """Yields its URL. `launcher` is a command to run it under, such as taskset."""
     (folder / "example_keys.py").write_text((EXAMPLE / "example_keys.py").read_text())
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     port, log = free_port(), folder / "litellm.log"
     command = [python().with_name("litellm"), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
     env = environ(EXAMPLE_KEYS=json.dumps(keys), LITELLM_MASTER_KEY="sk-master-of-this-test-only", **env)
     with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
+        process = subprocess.Popen([*launcher, *command], cwd=folder, env=env, stdout=output, stderr=output)
 
     def serving():
         assert process.poll() is None, log.read_text()

@@ -8,6 +8,7 @@ from bench.sections import (
     edit,
     groups,
     idle,
+    litellm,
     memory,
     reload,
     replay,
@@ -18,5 +19,20 @@ from bench.sections import (
 
 SECTIONS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (unary, stream, batch, scale, groups, reload, edit, memory, idle, admit, database, replay, diff)
+    for module in (
+        unary,
+        stream,
+        batch,
+        scale,
+        groups,
+        reload,
+        edit,
+        memory,
+        idle,
+        admit,
+        database,
+        replay,
+        diff,
+        litellm,
+    )
 }

@@ -15,6 +15,8 @@ router_settings:
 model_list:
   - model_name: claude-haiku-4-5
     litellm_params: {model: anthropic/claude-haiku-4-5, api_base: "http://127.0.0.1:8000", api_key: mock}
+    # Optional: a name for this subscription, whose usage caps then apply. Never the secret.
+    model_info: {pdp_credential: claude-main}
   - model_name: claude-opus-4-6
     litellm_params: {model: anthropic/claude-opus-4-6, api_base: "http://127.0.0.1:8000", api_key: mock}
   - model_name: llama-3
@@ -22,6 +24,6 @@ model_list:
       model: hosted_vllm/llama-3
       api_base: http://127.0.0.1:8000/v1
       api_key: mock
-      # LiteLLM knows no price for this model, and a budget needs one. In dollars.
+      # A budget needs a price: here, in dollars a token, or in the sidecar's config.
       input_cost_per_token: 0.000001
       output_cost_per_token: 0.000002

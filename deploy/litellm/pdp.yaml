@@ -1,7 +1,11 @@
 # pdp serve --config pdp.yaml
 policies: [policies/]
-listen: unix:pdp.sock
 
-# All but usageCap: the callback does not see the provider's usage readings.
-enforces: [modelAccess, rpm, tpm, tokensPerDay, budget]
+# The callback asks here. Other programs can use `listen`.
+localListen: unix:pdp.sock
+listen: unix:grpc.sock
+
+# A caller whom no policy names may use no model.
 ungoverned: deny
+# Coding agents read the same long prompt from the provider's cache on every turn.
+countCacheReads: false

@@ -5,20 +5,16 @@ allows 64,000 tokens of output, and the user stops one turn in ten. A refusal ra
 `extra_body`, which the SDKs send without walking it.
 """
 
-import argparse
 from itertools import cycle
-from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
 from demo.provider import Script, Usage
+from harness.prompts import code
 from tests.support.gateways import GPT, SONNET, STARTER
 
 TURNS, LARGEST, MAX_TOKENS = 200, 150_000, 64_000
-# Python source takes 4.5 to 5 with OpenAI's cl100k tokenizer.
-_CHARS_PER_TOKEN = 4.5
-_SOURCE = Path(argparse.__file__).read_text()
 _INSTRUCTIONS, _OUTPUT, _SUMMARY = 12_000, 300, 3000
 _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}, "model": {"type": "string"}}}
 _TOOLS = ("read_file", "edit_file", "run_tests")
@@ -31,11 +27,6 @@ class Result(NamedTuple):
     estimated: int
     billed: int
     billed_finished: int
-
-
-def code(tokens):
-    chars = round(tokens * _CHARS_PER_TOKEN)
-    return (_SOURCE * (1 + chars // len(_SOURCE)))[:chars]
 
 
 class ClaudeAgent:

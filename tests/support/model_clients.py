@@ -38,10 +38,10 @@ def send(url, key, path, body, headers=(), method="POST"):
         connection.close()
 
 
-def gemini_client(url, key):
+def gemini_client(url, key, **options):
     from google import genai  # Slow to import, and few tests need it.
 
-    options = {"base_url": url, "client_args": {"trust_env": False}, "retry_options": {"attempts": 1}}
+    options |= {"base_url": url, "client_args": {"trust_env": False}, "retry_options": {"attempts": 1}}
     return genai.Client(api_key=key, vertexai=False, http_options=options)
 
 

@@ -19,6 +19,7 @@ import pytest
 
 from demo.provider import MISSING, Script, Usage, cost
 from harness.policies import allow, concurrency, deny, quota, rate, usd
+from harness.prompts import code
 from harness.waiting import eventually
 from tests.support import conversation
 from tests.support.gateways import EMBEDDING, FREE, GPT, HAIKU, IMAGE, LONG_GPT, OPUS, SONNET, UNPRICED
@@ -109,7 +110,7 @@ class AgentTraffic:
 
     @openai_apis
     def test_a_stopped_call_whose_usage_comes_last_is_as_cached_as_the_one_before(self, gateway, api):
-        team, text, used = gateway.team(RICH), conversation.code(20_000), Usage(2000, 18_000, output=40)
+        team, text, used = gateway.team(RICH), code(20_000), Usage(2000, 18_000, output=40)
         gateway.provider.script = Script(used)
         api.create(team, text)
         first, began = gateway.charged(team), time.monotonic()
@@ -182,7 +183,7 @@ class AgentTraffic:
     def test_a_request_never_fits_only_if_its_input_does_not(self, gateway, api):
         team = gateway.team(rate(tpm=10_000))
         list(api.create(team, limit=64_000, stream=True))
-        too_long = refusal(api.create, team, conversation.code(20_000))
+        too_long = refusal(api.create, team, code(20_000))
         assert (too_long.status_code, "never" in too_long.message) == (429, True)
 
     def test_cache_reads_do_not_use_up_a_quota(self, gateway):
@@ -291,7 +292,7 @@ class AgentTraffic:
 
     @every_api
     def test_the_client_sees_its_tightest_budget_and_warnings(self, gateway, api):
-        team = gateway.team(RICH, usd(2, "Day"), usd(0.0001, "Week", hard=False, models=[HAIKU]))
+        team = gateway.team(RICH, usd(2, "Day"), usd(1, models=[HAIKU]))
         for stream in (False, True):
             answer = api.create(team, raw=True, stream=stream)
             list(answer.parse())
@@ -299,6 +300,8 @@ class AgentTraffic:
             assert answer.headers["x-pdp-budget-resets"].endswith("T00:00:00Z")
             assert "x-pdp-warnings" not in answer.headers
         warned = gateway.team(usd(0.0001, hard=False))
+        api.create(warned)
+        gateway.wait_until_settled()
         for stream in (False, True):
             answer = api.create(warned, raw=True, stream=stream)
             list(answer.parse())

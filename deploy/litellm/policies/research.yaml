@@ -11,7 +11,7 @@ spec:
         allow: [claude-haiku-4-5, "llama-*"]
     - name: pace
       failurePolicy: FailOpen
-      rate: {rpm: 120, tpm: 400_000}
+      rate: {rpm: 600, tpm: 2_000_000}
     - name: monthly
       failurePolicy: FailClosed
       budget: {limitMilliUSD: 250_000, hardCap: true}  # $250

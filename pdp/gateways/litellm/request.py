@@ -1,7 +1,24 @@
-"""Every model that a request names. LiteLLM lets a body choose its model in more ways than `model`."""
+"""Reading a request as LiteLLM will. It lets a body choose its model in more ways than a provider does."""
 
-from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from pdp.formats.prompts import Prompt, read_prompt
+from pdp.formats.routes import Kind
+from pdp.gateways.litellm.proxy import router, unaliased
+from pdp.gateways.litellm.sidecar import forbidden
+
+# By LiteLLM's name for the call. Any other is refused, unless it is listed to pass.
+KINDS = {
+    **dict.fromkeys(("acompletion", "atext_completion", "anthropic_messages"), Kind.GENERATION),
+    **dict.fromkeys(("aresponses", "acompact_responses"), Kind.GENERATION),
+    **dict.fromkeys(("agenerate_content", "agenerate_content_stream"), Kind.GENERATION),
+    **dict.fromkeys(("aembedding", "embeddings", "rerank"), Kind.EMBEDDING),
+    **dict.fromkeys(("image_generation", "aimage_edit", "aspeech", "transcription", "moderation"), Kind.MEDIA),
+    **dict.fromkeys(("aget_responses", "acancel_responses", "adelete_responses", "alist_input_items"), Kind.LOOKUP),
+}
 
 _FALLBACK_KEYS = ("fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
 # Each of these picks a model, a price or a route behind the name that was checked.
@@ -18,57 +35,82 @@ _OVERRIDES = {
     "specific_deployment",
     "user_config",
 }
-# extra_body is laid over what goes to the provider, after every check and the estimate.
+# extra_body is laid over what goes to the provider, after LiteLLM has routed and priced the call.
 _NOT_IN_EXTRA_BODY = {
     *_OVERRIDES,
     *_FALLBACK_KEYS,
     *("model", "messages", "input", "prompt", "system", "tools", "stream", "stream_options"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of"),
 }
+_NOT_SENT_ON = ("metadata", "litellm_metadata", "litellm_call_id", "extra_body")
+
+# The largest picture that image models make, and the slowest speech and smallest recordings that are usual.
+_PIXELS, _IMAGE_TOKENS = 1792 * 1024, 6240
+_CHARS_PER_SECOND, _BYTES_PER_SECOND = 10, 4000
 
 
-class Uncheckable(Exception):
-    """Its text is the reason to refuse the request."""
+class Request(NamedTuple):
+    kind: Kind
+    model: str = ""
+    prompt: Prompt = Prompt()
+    # How many it may use of what is not priced by the token, by LiteLLM's key for that price.
+    units: Mapping[str, float] = {}
+    background: bool = False
 
 
-def unmetered(kind: str) -> Uncheckable:
-    return Uncheckable(f"policies cannot be enforced on {kind}, and PDP_LITELLM_PASS does not list it")
-
-
-def named_models(data: Mapping[str, Any], groups: Container[str]) -> list[str]:
-    """The request's model, then its fallbacks and its tools' models. `groups` are the router's model names."""
-    sent = data["proxy_server_request"]
+def read_request(data: Mapping[str, Any], call_type: str) -> Request:
+    """`data` is the body, with what the proxy has added. Raises Refusal if its models cannot be told."""
+    kind, sent = KINDS[call_type], data["proxy_server_request"]
+    if kind is Kind.LOOKUP:
+        return Request(kind)
     extra = data.get("extra_body") or {}
     if not isinstance(extra, dict):
-        raise Uncheckable("extra_body must be an object")
+        raise forbidden("extra_body must be an object")
     for key in sorted(_OVERRIDES.intersection(sent["body"])):
-        raise Uncheckable(f"it sets {key}, which could change the model or its price")
+        raise forbidden(f"it sets {key}, which could change the model or its price")
     for key in sorted(_NOT_IN_EXTRA_BODY.intersection(map(str.casefold, extra))):
-        raise Uncheckable(f"it sets {key} in extra_body")
+        raise forbidden(f"it sets {key} in extra_body")
     if "x-litellm-disable-callbacks" in sent["headers"]:
-        raise Uncheckable("it has the x-litellm-disable-callbacks header, which could keep it from being charged")
-    tools = data["tools"] if isinstance(data.get("tools"), list) else []
-    models = [
-        data.get("model"),
-        *(model for key in _FALLBACK_KEYS for model in _fallbacks(data.get(key) or [], groups)),
-        *(tool["model"] for tool in tools if isinstance(tool, dict) and "model" in tool),
-    ]
+        raise forbidden("it has the x-litellm-disable-callbacks header, which could keep it from being charged")
+    for key in _FALLBACK_KEYS:
+        _check_fallbacks(data.get(key) or [], router().model_names)
+    keys = (*sent["body"], *_FALLBACK_KEYS, "max_tokens")
+    prompt = read_prompt({key: data[key] for key in keys if key in data and key not in _NOT_SENT_ON} | extra)
+    model = data.get("model")
     # LiteLLM calls every model of a comma-separated list.
-    names = [model for model in models if isinstance(model, str) and model and "," not in model]
-    if len(names) < len(models):
-        raise Uncheckable("a model must be one name")
-    return list(dict.fromkeys(names))
+    if not isinstance(model, str) or not model or "," in model + "".join(each.name for each in prompt.other_models):
+        raise forbidden("a model must be one name")
+    if prompt.unchecked:
+        raise forbidden(prompt.unchecked)
+    others = tuple(other._replace(name=unaliased(other.name)) for other in prompt.other_models)
+    prompt = prompt._replace(other_models=others)
+    return Request(kind, unaliased(model), prompt, _units(data, call_type, prompt), bool(data.get("background")))
 
 
-def _fallbacks(entries: Any, groups: Container[str]) -> Iterator[Any]:
+def _check_fallbacks(entries: Any, groups: Container[str]) -> None:
     """The router merges an object into the call, so any other key could replace the caller's identity."""
     for entry in entries if isinstance(entries, list) else [None]:
-        if isinstance(entry, str):
-            yield entry
-        elif isinstance(entry, dict) and entry.keys() == {"model"}:
-            yield entry["model"]
-        elif isinstance(entry, dict) and all(group == "*" or group in groups for group in entry):
-            for targets in entry.values():
-                yield from _fallbacks(targets, groups)
-        else:
-            raise Uncheckable("fallbacks must be a list of models, with no other parameters")
+        if isinstance(entry, str) or (isinstance(entry, dict) and entry.keys() == {"model"}):
+            continue
+        if not (isinstance(entry, dict) and all(group == "*" or group in groups for group in entry)):
+            raise forbidden("fallbacks must be a list of models, with no other parameters")
+        for targets in entry.values():
+            _check_fallbacks(targets, groups)
+
+
+def _units(data: Mapping[str, Any], call_type: str, prompt: Prompt) -> dict[str, float]:
+    units: dict[str, float] = {"input_cost_per_request": 1}
+    match call_type:
+        case "image_generation" | "aimage_edit":
+            each = {"input_cost_per_image": 1, "output_cost_per_image": 1, "input_cost_per_pixel": _PIXELS}
+            each |= {"output_cost_per_pixel": _PIXELS, "output_cost_per_image_token": _IMAGE_TOKENS}
+            units |= {key: prompt.answers * count for key, count in each.items()}
+        case "aspeech":
+            chars = len(str(data.get("input", "")))
+            units |= {"input_cost_per_character": chars, "output_cost_per_second": chars / _CHARS_PER_SECOND}
+        case "transcription" if isinstance(file := data.get("file"), BytesIO):
+            units["input_cost_per_second"] = file.getbuffer().nbytes / _BYTES_PER_SECOND
+        case "rerank":
+            with suppress(TypeError):  # One query covers a hundred documents.
+                units["input_cost_per_query"] = 1 + len(data.get("documents", ())) // 100
+    return units

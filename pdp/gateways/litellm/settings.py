@@ -1,5 +1,6 @@
 """The callback's settings, from PDP_LITELLM_* variables."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
@@ -8,6 +9,10 @@ from pydantic import BaseModel, BeforeValidator, Field, FilePath, ValidationErro
 from pdp.client import DEFAULT_ADDRESS, AsyncClient, Tls
 
 _PREFIX = "PDP_LITELLM_"
+# What Kubernetes sets for a Service whose name starts with pdp-litellm.
+_SERVICE_LINK = re.compile(
+    r"\w*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_ADDR|_PORT|_PROTO)?)?)"
+)
 
 _Commas = BeforeValidator(lambda text: [part.strip() for part in text.split(",")])
 
@@ -18,11 +23,14 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     tls_ca: FilePath | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
-    # Of the authenticated key. The first that has a value is the team.
+    # Of the authenticated key. The first that has a value is the team. LiteLLM lets two teams have the same
+    # team_alias, and they would then share one policy and one budget.
     team_fields: Annotated[list[Literal["team_alias", "team_id", "org_id", "key_alias"]], _Commas] = [
         "team_alias",
         "team_id",
     ]
+    # The field of the key's metadata that lists the caller's groups.
+    groups_field: str = ""
     require_team: bool = True
     fail_open: bool = False
     default_output_tokens: int = Field(4096, gt=0)
@@ -30,7 +38,8 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
-        given = {name: text.strip() for name, text in environ.items() if name.startswith(_PREFIX) and text.strip()}
+        ours = [name for name in environ if name.startswith(_PREFIX) and not _SERVICE_LINK.fullmatch(name)]
+        given = {name: text for name in ours if (text := environ[name].strip())}
         try:
             return cls.model_validate({name.removeprefix(_PREFIX).lower(): text for name, text in given.items()})
         except ValidationError as error:

@@ -1,0 +1,85 @@
+"""The LiteLLM proxy with and without the callback, in front of a mock provider that answers at once."""
+
+import json
+import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from statistics import median
+
+import psutil
+
+from bench import require
+from bench.report import Row, compare
+from bench.rounds import alternate, p50
+from demo.provider import Provider
+from harness import litellm_proxy
+from harness.policies import allow, policy, rate, usd
+from harness.prompts import code
+from harness.sidecars import SidecarProcess, write_setup
+from pdp.formats.prompts import read_prompt
+
+_MODEL = "claude-haiku-4-5"
+_HEADERS = {"authorization": "Bearer sk-bench", "content-type": "application/json"}
+_PROMPTS = {
+    "a short prompt": [{"role": "user", "content": "Hello"}],
+    "100,000 tokens in 101 messages": [
+        {"role": ("user", "assistant")[number % 2], "content": [{"type": "text", "text": code(990)}]}
+        for number in range(101)
+    ],
+}
+_CALLS = 10
+
+
+def measure(lab):
+    with ExitStack() as stack:
+        proxies = _start(lab, stack)
+        for name, messages in _PROMPTS.items():
+            body = json.dumps({"model": _MODEL, "max_tokens": 1000, "messages": messages}).encode()
+            contenders = {metered: _caller(url, body, metered) for metered, url in proxies.items()}
+            times = alternate(contenders, lab.effort(31, 7), warm_up=True)
+            measure = f"LiteLLM with the callback, p50: {name}"
+            yield compare(measure, "ms", p50(times[True]), "without", p50(times[False]), ("≤", 1.1))
+    durations = [_milliseconds(read_prompt, {"messages": messages}) for _ in range(101)]
+    yield Row(f"Estimating holds LiteLLM's event loop, p50: {name}", "ms", median(durations), ("≤", 1))
+
+
+def _start(lab, stack):
+    """The proxies' URLs, by whether they have the callback. They share the servers' core with the sidecar."""
+    provider, address = stack.enter_context(Provider(remember=False)), f"unix:{lab.folder}/pdp.sock"
+    rules = allow(_MODEL), rate(rpm=10**6, tpm=10**9), usd(10**6)
+    sidecar = SidecarProcess(write_setup(lab.folder, [policy("ml", *rules, team="ml")], localListen=address))
+    stack.callback(sidecar.stop)
+    for thread in psutil.Process(sidecar.process.pid).threads():
+        psutil.Process(thread.id).cpu_affinity([lab.server_core])
+    urls, keys = {}, {"sk-bench": {"team_alias": "ml"}}
+    for metered in (True, False):
+        config, folder = litellm_proxy.example_config(provider), lab.folder / f"metered-{metered}"
+        folder.mkdir()
+        if not metered:
+            del config["litellm_settings"]["callbacks"]
+        env = {"PDP_LITELLM_ADDRESS": address, **litellm_proxy.pointed_at(provider)}
+        launcher = "taskset", "-c", str(lab.server_core)
+        urls[metered] = stack.enter_context(litellm_proxy.proxy(folder, config, keys, launcher, **env))
+    return urls
+
+
+def _caller(url, body, metered):
+    def call(connection):
+        connection.request("POST", "/v1/chat/completions", body, _HEADERS)
+        answer = connection.getresponse()
+        text = answer.read()
+        require(answer.status == 200, f"LiteLLM answered {answer.status}: {text[:300]}")
+        require(("x-pdp-budget-remaining-usd" in answer.headers) == metered, "the wrong proxy has the callback")
+
+    def calls(_):
+        """One straight after another, so that each also waits for the settling of the one before."""
+        with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+            return [_milliseconds(call, connection) for _ in range(_CALLS)]
+
+    return calls
+
+
+def _milliseconds(function, argument):
+    started = time.perf_counter()
+    function(argument)
+    return 1000 * (time.perf_counter() - started)

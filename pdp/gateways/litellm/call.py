@@ -1,0 +1,213 @@
+"""One request, from Admit to Settle.
+
+A call holds one ticket, for the models that its request names. If the router turns to another model, that ticket is
+given back and the new model is admitted, so that its own limits bind. Once the HTTP request has ended, however it
+ended, the call is settled from its Outcome.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from pdp.client import Admission, Error
+from pdp.formats.charges import Charger
+from pdp.formats.headers import client_headers
+from pdp.formats.prompts import OtherModel
+from pdp.formats.routes import Kind
+from pdp.gateways.litellm.amounts import NOTHING, Amounts
+from pdp.gateways.litellm.caps import Caps, capped
+from pdp.gateways.litellm.outcome import Outcome
+from pdp.gateways.litellm.proxy import current_exchange
+from pdp.gateways.litellm.request import Request
+from pdp.gateways.litellm.sidecar import Caller, Refusal, Sidecar, log, require
+from pdp.v1.meter_pb2 import UNIT_MICRO_USD
+
+# A ticket lapses after 15 minutes, so several Extends may fail.
+EXTEND_SECONDS = 60
+# For a call that runs on after its request, which nothing else would end if LiteLLM lost it.
+_LONGEST_DETACHED_SECONDS = 3600
+_RECORD_SECONDS = 10
+
+
+class Calls:
+    """What all calls share."""
+
+    def __init__(self, sidecar: Sidecar) -> None:
+        self.sidecar = sidecar
+        self.caps = Caps(sidecar)
+        self.charger = Charger()
+        self.open: dict[asyncio.Task[None], Call] = {}
+
+    async def settled(self, caller: Caller) -> bool:
+        """Waits for the caller's calls that have been answered but still hold a ticket. False if there are none."""
+        tasks = [task for task, call in self.open.items() if call.caller == caller and call.is_over]
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)
+        return bool(tasks)
+
+
+class Call:
+    """Travels in the request's metadata. A client can send only JSON, so it cannot forge one."""
+
+    def __init__(self, calls: Calls, key: Any, request: Request, litellm_id: str) -> None:
+        self._calls, self._sidecar = calls, calls.sidecar
+        self.caller = self._sidecar.caller(key)
+        self.request, self.litellm_id = request, litellm_id
+        self.outcome = Outcome()
+        default_output = self._sidecar.settings.default_output_tokens
+        self._amounts = Amounts(request, getattr(key, "team_id", None), default_output, calls.charger)
+        # The ticket's models: its own, then its fallbacks. There is no ticket if the sidecar was down.
+        self._admitted: list[str] = []
+        self._admitting: asyncio.Task[Admission] | None = None
+        self._ticket = ""
+        self._serving = request.model
+        self._allowed: set[str] = set()
+        self._uncapped = {""}
+        self._ended = asyncio.Event()
+        self._exchange = current_exchange()
+        self._detached = self._exchange is None
+        if self._exchange:
+            self._exchange.at_end.append(self._request_ended)
+        task = asyncio.create_task(self._attend())
+        calls.open[task] = self
+        task.add_done_callback(calls.open.pop)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return "Call"
+
+    @property
+    def is_over(self) -> bool:
+        return self._ended.is_set() or self.outcome.answer.final
+
+    async def start(self, has_fallbacks: bool) -> None:
+        """Raises Refusal. With `has_fallbacks`, the router may get round a capped credential."""
+        if self.request.kind is Kind.LOOKUP:
+            return await self._sidecar.check_suspension(self.caller)
+        name = self.request.model
+        if (model := self._amounts.model(name)).indirect:
+            return await self.check_access(name)
+        credentials = set(model.credentials)
+        if len(credentials) > 1 or has_fallbacks:
+            try:
+                credentials &= await self.uncapped_among(credentials)
+            except Refusal:
+                # Otherwise Admit refuses it, at once and on the record.
+                credentials = set() if has_fallbacks else credentials
+        await self._admit(name, self.request.prompt.other_models, max(credentials, default=""))
+
+    async def check_access(self, model: str) -> None:
+        if model not in self._allowed:
+            await self._sidecar.check_access(self.caller, model)
+            self._allowed.add(model)
+
+    async def uncapped_among(self, credentials: Collection[str]) -> set[str]:
+        """Raises Refusal if all are capped."""
+        if unknown := set(credentials) - self._uncapped:
+            blocked = await self._calls.caps.blocked_among(unknown)
+            self._uncapped |= unknown - blocked.keys()
+            if self._uncapped.isdisjoint(credentials):
+                raise capped(min(blocked.values(), key=lambda decision: str(decision.retry_at)))
+        return self._uncapped
+
+    async def route_to(self, model: str) -> None:
+        """Raises Refusal if the router may not send the call there."""
+        if model not in self._admitted:
+            if self._amounts.model(model).indirect:
+                return await self.check_access(model)
+            # First, so that a forbidden fallback does not cost the call its ticket.
+            await self.check_access(model)
+            ticket, self._ticket, self._admitted = self._ticket, "", []
+            await self._sidecar.client.settle_quietly(ticket=ticket, **NOTHING)
+            await self._admit(model, [other for other in self.request.prompt.other_models if not other.fallback])
+        self._serving = model
+
+    async def report_readings(self, headers: Any) -> None:
+        outcome = self.outcome
+        if outcome.credential and headers and not outcome.readings_sent:
+            # The readings of a long stream date from its start.
+            age = 0 if outcome.sent_at is None or not outcome.record else time.monotonic() - outcome.sent_at
+            self._uncapped.discard(outcome.credential)
+            outcome.readings_sent = await self._calls.caps.report(outcome.credential, headers, time.time() - age)
+
+    def concluded(self) -> None:
+        """LiteLLM has recorded the call, or given it up."""
+        if self._detached:
+            self._ended.set()
+
+    def _request_ended(self) -> None:
+        # With `polling_via_cache`, LiteLLM answers at once and makes a background call itself.
+        outcome = self.outcome
+        self._detached = (
+            self.request.background and not (outcome.answered or outcome.failure) and bool(self._ticket)
+        )
+        if not self._detached:
+            self._ended.set()
+
+    async def _admit(self, name: str, others: Sequence[OtherModel], credential: str = "") -> None:
+        estimate = self._amounts.estimate(name, others)
+
+        async def ask() -> Admission:
+            admission = await self._sidecar.client.admit(
+                **self.caller._asdict(),
+                **estimate,
+                credential=credential,
+                want_limits=True,
+                trace_id=self.litellm_id,
+            )
+            self._ticket = admission.ticket
+            return admission
+
+        with self._sidecar.asking():
+            self._admitting = asyncio.create_task(ask())
+            admission = await asyncio.shield(self._admitting)
+            # A client can send its next request before its last one is settled.
+            if admission.http_status in (402, 429) and await self._calls.settled(self.caller):
+                self._admitting = asyncio.create_task(ask())
+                admission = await asyncio.shield(self._admitting)
+            if self._exchange:
+                budgets = [each for each in admission.limits if each.unit == UNIT_MICRO_USD]
+                standing = [(each.remaining, each.resets_at.seconds) for each in budgets]
+                self._exchange.headers = client_headers(standing, admission.warnings)
+            require(admission)
+        self._admitted = [name, *(other.name for other in others if other.fallback)]
+        self._allowed.update(self._admitted)
+        self._uncapped.add(credential)
+
+    async def _attend(self) -> None:
+        client, outcome, started = self._sidecar.client, self.outcome, time.monotonic()
+        while not await _within(EXTEND_SECONDS, self._ended):
+            if self._detached and time.monotonic() - started > _LONGEST_DETACHED_SECONDS:
+                break
+            if self._ticket:
+                with suppress(Error):
+                    await client.extend(ticket=self._ticket)
+        outcome.end()
+        # The request may have been cancelled while Admit was on its way.
+        if self._admitting and not self._admitting.done():
+            await asyncio.wait([self._admitting])
+        if outcome.awaits_record(priced_by_tokens=self.request.kind is Kind.GENERATION):
+            await _within(_RECORD_SECONDS, outcome.recorded)
+            outcome.complete_from_record()
+        if self.request.kind is Kind.LOOKUP:
+            if correction := self._amounts.correction(outcome):
+                try:
+                    await client.correct(**correction)
+                except Error as error:
+                    log.warning("A background response's charge was not corrected: %s", error)
+        elif outcome.is_free:
+            await client.settle_quietly(ticket=self._ticket, **NOTHING)
+        elif self._ticket:
+            used = self._amounts.settlement(self.caller, self._admitted[0], self._serving, outcome)
+            await client.settle_quietly(ticket=self._ticket, **used)
+
+
+async def _within(seconds: float, event: asyncio.Event) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

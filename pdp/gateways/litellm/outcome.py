@@ -1,0 +1,118 @@
+"""What LiteLLM has shown of a call's answer. Its hooks each show a part, in no fixed order."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from pdp.formats.answers import Answer
+from pdp.formats.streams import ServerSentEvents
+from pdp.gateways.litellm.models import micro_usd
+
+# Timed out, or given up by the client: the provider may have done the work.
+_CUT_OFF = (408, 499)
+
+
+class Outcome:
+    def __init__(self) -> None:
+        # The deployment of the latest attempt, and when that was sent.
+        self.deployment = ""
+        self.credential = ""
+        self.sent_at: float | None = None
+        self.readings_sent = False
+        self.answer = Answer()
+        self.answered = False
+        self.failure: BaseException | None = None
+        # LiteLLM's record of a call that succeeded, which it writes in the background.
+        self.record: Mapping[str, Any] = {}
+        self.recorded = asyncio.Event()
+        self._stream: Any = None
+        self._ended_at: float | None = None
+        self._stream_finished = False
+        self._choice_finished = False
+        self._usage_hidden = False
+        self._events = ServerSentEvents()
+
+    def attempt(self, deployment: str, credential: str) -> None:
+        self.deployment, self.credential = deployment, credential
+        self.sent_at, self.readings_sent = time.monotonic(), False
+
+    def add_whole(self, response: Any) -> None:
+        """Where LiteLLM translates between APIs, the provider's own answer comes first."""
+        if not self.answered:
+            self.answered = True
+            self.answer.add(_fields(response, without="data"))
+
+    def start_stream(self, stream: Any) -> None:
+        self.answered, self._stream = True, stream
+
+    def add_chunk(self, chunk: Any) -> None:
+        self.answered = True
+        if isinstance(chunk, bytes | str):
+            for piece in self._events.feed(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk):
+                self.answer.add(piece.event or {})
+        else:
+            for choice in getattr(chunk, "choices", None) or ():
+                self._choice_finished |= bool(getattr(choice, "finish_reason", None))
+            self.answer.add(_fields(chunk, without="usage"))
+
+    def end_stream(self, finished: bool) -> None:
+        self.end()
+        self._stream_finished = finished
+        # In a chat stream LiteLLM makes up usage where the provider gave none, and hides what came early.
+        chunks = getattr(self._stream, "chunks", None) or ()
+        self._usage_hidden = self._choice_finished and finished and not chunks
+        for chunk in reversed(chunks):
+            if getattr(getattr(chunk, "usage", None), "prompt_tokens", 0):
+                self.answer.add(
+                    {"usage": _fields(chunk.usage), "service_tier": getattr(chunk, "service_tier", None)}
+                )
+                self.answer.final &= finished or self._choice_finished
+                break
+
+    def end(self) -> None:
+        self._ended_at = self._ended_at or time.monotonic()
+
+    def add_record(self, record: Mapping[str, Any]) -> None:
+        self.record = record
+        self.recorded.set()
+
+    def complete_from_record(self) -> None:
+        """Some routes show the provider's usage nowhere else."""
+        if (self._stream is None or self._usage_hidden) and not self.answer.final:
+            self.answer.add({"usage": (self.record.get("metadata") or {}).get("usage_object")})
+
+    def awaits_record(self, priced_by_tokens: bool) -> bool:
+        """Whether LiteLLM's record will tell more. That of a call with no usage has only LiteLLM's own count."""
+        if self.sent_at is None or self.failure:
+            return False
+        if self._stream is not None:
+            return self._stream_finished or self.answer.final
+        return self.answer.final or not (self.answered and priced_by_tokens)
+
+    @property
+    def is_free(self) -> bool:
+        """It came from LiteLLM's cache, or the provider never began an answer."""
+        if self.sent_at is None or self.record.get("cache_hit"):
+            return True
+        if self.failure is None or getattr(self.failure, "status_code", None) in _CUT_OFF:
+            return False
+        return not (self.answer.output_chars or self.answer.tokens or (self.answered and self._stream is None))
+
+    @property
+    def recorded_cost(self) -> int | None:
+        if not self.record or self.record.get("response_cost_failure_debug_info"):
+            return None
+        return micro_usd(self.record.get("response_cost") or 0)
+
+    @property
+    def seconds(self) -> float:
+        return self._ended_at - self.sent_at if self._ended_at and self.sent_at else 0
+
+
+def _fields(value: Any, without: str = "") -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude={without}, warnings=False)
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,77 @@
+"""What the callback needs from the proxy beyond its hooks."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from litellm.llms.anthropic.pass_through.messages import streaming_iterator as messages_streams
+from litellm.proxy import proxy_server
+from litellm.proxy.hooks.responses_id_security import decrypted_response_id
+from litellm.responses import streaming_iterator as responses_streams
+from litellm.responses.utils import ResponsesAPIRequestUtils
+
+
+@dataclass
+class Exchange:
+    """One HTTP request. No hook runs on every route, or however a request ends, so this does."""
+
+    # Added to the answer.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    at_end: list[Callable[[], None]] = field(default_factory=list)
+    ended: bool = False
+
+
+_exchange: ContextVar[Exchange | None] = ContextVar("pdp_exchange", default=None)
+
+
+def current_exchange() -> Exchange | None:
+    exchange = _exchange.get()
+    return None if exchange is None or exchange.ended else exchange
+
+
+def watch_requests() -> None:
+    """Around the router, since the app takes no more middleware by the time that it loads its callbacks."""
+    routes = proxy_server.app.router.middleware_stack
+
+    async def watched(scope: Any, receive: Any, send: Any) -> None:
+        exchange = Exchange()
+
+        async def with_headers(message: Any) -> None:
+            if message["type"] == "http.response.start" and exchange.headers:
+                added = {name.encode(): value.encode() for name, value in exchange.headers.items()}
+                kept = [pair for pair in message.get("headers", ()) if pair[0] not in added]
+                message = {**message, "headers": [*kept, *added.items()]}
+            await send(message)
+
+        token = _exchange.set(exchange)
+        try:
+            await routes(scope, receive, with_headers)
+        finally:
+            _exchange.reset(token)
+            exchange.ended = True
+            for action in exchange.at_end:
+                action()
+
+    proxy_server.app.router.middleware_stack = watched
+
+
+def close_abandoned_streams() -> None:
+    """LiteLLM would read them to the end, so the provider would bill a whole answer after the user stopped."""
+    responses_streams.RESPONSES_API_DISCONNECT_DRAIN_TIMEOUT_SECONDS = 0
+    messages_streams.ANTHROPIC_MESSAGES_MAX_DETACHED_STREAM_DRAINS = 0
+
+
+def router() -> Any:
+    """The proxy makes its router after it has loaded its callbacks."""
+    return proxy_server.llm_router
+
+
+def unaliased(model: str) -> str:
+    return (router() and router().get_model_from_alias(model)) or model
+
+
+def providers_id(response_id: str) -> str:
+    """LiteLLM wraps a response's id, differently each time that it shows it."""
+    unwrapped = ResponsesAPIRequestUtils.decode_responses_api_response_id(decrypted_response_id(response_id))
+    return str(unwrapped["response_id"])
