@@ -15,6 +15,13 @@ FORMAT = 2
 _KINDS = {number: name.removeprefix("CALL_KIND_").lower() for name, number in meter_pb2.CallKind.items() if number}
 
 
+class OtherModel(TypedDict, total=False):
+    model: Required[str]
+    usage: dict[str, int]
+    service_tier: str
+    fallback: bool
+
+
 class DecisionRecord(TypedDict, total=False):
     """The log adds `time`, `format`, `sample_percent` and `snapshot`."""
 
@@ -41,7 +48,7 @@ class DecisionRecord(TypedDict, total=False):
     # `estimate` always has `tokens` and `micro_usd`. These of them were absent, which is not the same as zero.
     estimate_omits: list[str]
     used: dict[str, int]
-    other_models: list[dict[str, Any]]
+    other_models: list[OtherModel]
     kind: str
     service_tier: str
     free: bool

@@ -10,20 +10,20 @@ it is often a retry of one that did run. So it takes only from rates, and only a
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from cachetools import FIFOCache
 
 from pdp.core.counters import Unit, Window
 from pdp.core.metering.calls import Key, Request, Usage
 from pdp.core.metering.charges import Charge, Pricing, charges_for
-from pdp.core.metering.claims import Claim, Plan, Planner
+from pdp.core.metering.claims import Claim, Plan
 from pdp.core.metering.ledger import DEEPEST_DEBT_MINUTES
 from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS
 from pdp.core.periods import day_of, period_of
 from pdp.core.snapshot import Snapshot
 
 _NOTHING_KNOWN = (Usage(),)
-_TIDY_SECONDS = 3600
 
 
 @dataclass(slots=True)
@@ -50,6 +50,9 @@ class Bucket:
         self.level, self.updated_at = level, now
 
 
+Gauges = list[tuple[Claim, Tally | Bucket]]
+
+
 @dataclass(slots=True)
 class Call:
     opened_at: float
@@ -61,10 +64,11 @@ class Call:
 
 class Meter:
     def __init__(self, snapshot: Snapshot, pricing: Pricing) -> None:
-        self.now = self._tidied_at = 0.0
+        self.now, self.day = 0.0, date.min
+        # The rules that the log shows refusing as rates.
+        self.rates_in_log: set[str] = set()
         self._snapshot = snapshot
         self._pricing = pricing
-        self._planner = Planner()
         self._tallies: defaultdict[Key, Tally] = defaultdict(Tally)
         self._buckets: defaultdict[Key, Bucket] = defaultdict(Bucket)
         # By the digests of their tickets, oldest first.
@@ -84,33 +88,35 @@ class Meter:
         too_old = wall - OPEN_SECONDS - CORRECTABLE_SECONDS
         while self._lapsed and next(iter(self._lapsed.values())).opened_at <= too_old:
             self._lapsed.popitem(last=False)
-        if wall - self._tidied_at >= _TIDY_SECONDS:
-            self._forget_ended_periods()
+        if (day := day_of(wall, self._snapshot.deployment.timezone)) != self.day:
+            self.day, current = day, {period_of(window, day).name for window in Window}
+            for key in [key for key in self._tallies if key.period not in current]:
+                del self._tallies[key]
 
-    def plan(self, request: Request) -> Plan:
-        return self._planner.plan(self._snapshot, request.caller, request.models, request.kind, self.now)
+    def gauges(self, plan: Plan) -> Gauges:
+        return [(claim, (self._buckets if claim.is_rate else self._tallies)[claim.key]) for claim in plan.claims]
 
-    def admit(self, request: Request, plan: Plan, ticket: str, was_allowed: bool) -> tuple[str, str] | None:
-        """The reason and the rule, if a limit refuses."""
+    def admit(
+        self, request: Request, gauges: Gauges, ticket: str, was_allowed: bool, unchanged: bool
+    ) -> tuple[str, str] | None:
+        """The reason and the rule, if a limit refuses. `unchanged` says that the log had these very policies."""
         takes: list[tuple[Claim, Tally | Bucket, int]] = []
-        for claim in plan.claims:
-            key, limit, _, is_rate = claim
-            amount = claim.amount(request)
+        for claim, gauge in gauges:
+            takes.append((claim, gauge, amount := claim.amount(request)))
+            if not (limit := claim.limit):
+                continue
             # A request with no estimate still needs something left.
-            needed = amount or 1
-            if is_rate and limit:
-                bucket = self._buckets[key]
-                bucket.refill(limit.value, self.now)
-                leeway = _leeway(key, limit.value)
-                left = bucket.level + leeway if was_allowed else bucket.level - bucket.supposed - leeway
-                if needed > limit.value or (needed > left and bucket.level - bucket.supposed < limit.value):
-                    return "rate_limited", limit.source
-                takes.append((claim, bucket, amount))
-            else:
-                tally = self._tallies[key]
-                if limit and limit.blocks and needed > limit.value - tally.used - tally.held:
-                    return _reason(key, needed <= limit.value - tally.used), limit.source
-                takes.append((claim, tally, amount))
+            needed, value = amount or 1, limit.value
+            if isinstance(gauge, Tally):
+                if limit.blocks and needed > value - gauge.used - gauge.held:
+                    return _reason(claim.key, needed <= value - gauge.used), limit.source
+                continue
+            gauge.refill(value, self.now)
+            left = gauge.level if was_allowed else gauge.level - gauge.supposed
+            if left < value and (unchanged or limit.source in self.rates_in_log):
+                left += _leeway(claim.key, value) * (1 if was_allowed else -1)
+            if needed > left or needed > value:
+                return "rate_limited", limit.source
         for _, gauge, amount in takes:
             if isinstance(gauge, Tally):
                 gauge.held += amount if ticket else 0
@@ -150,12 +156,6 @@ class Meter:
                 gauge.refill(claim.limit.value, self.now)
                 gauge.level += amount - _on(claim.key, call.charges)
 
-    def _forget_ended_periods(self) -> None:
-        day, self._tidied_at = day_of(self.now, self._snapshot.deployment.timezone), self.now
-        current = {period_of(window, day).name for window in Window}
-        for key in [key for key in self._tallies if key.period not in current]:
-            del self._tallies[key]
-
 
 def _on(key: Key, charges: tuple[Charge, ...]) -> int:
     counter, total = key.counter, 0
@@ -166,7 +166,7 @@ def _on(key: Key, charges: tuple[Charge, ...]) -> int:
 
 
 def _leeway(key: Key, value: int) -> float:
-    """Within this of a rate's edge the logged answer stands, since a sidecar could have given either.
+    """This near the edge of a rate that the log had too, its answer stands: a sidecar could have given either.
 
     A sidecar draws up to a second's worth ahead, may keep two seconds' worth of refunded tokens, and refuses on
     its own for a tenth of a second after finding the bucket empty.

@@ -1,40 +1,118 @@
-"""From a line of the log back to the request that it records."""
+"""From a line of the log back to the question that it records."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from pdp.core.errors import Invalid
+from pdp.core.metering.calls import MAX_AMOUNT, Request, Usage
+from pdp.core.prices import Price, Tokens
+from pdp.core.snapshot import Snapshot
+from pdp.engine import meter_wire
 from pdp.engine.records import DecisionRecord
 from pdp.v1 import decision_pb2, meter_pb2
 
-_OF_ADMIT = {"other_models", "service_tier", "free", "unpriced"}
-_OF_SETTLE = {"used", "other_models", "service_tier"}
+_AMOUNTS = set(meter_pb2.Usage.DESCRIPTOR.fields_by_name)
+_KINDS = _AMOUNTS - {"tokens", "micro_usd"}
+# Envoy's ext_authz, which never sees a response.
+_NEVER_SETTLES = "Check"
 
 
-def caller_of(line: DecisionRecord) -> decision_pb2.Caller:
-    caller = decision_pb2.Caller(team=line.get("team", ""), user=line.get("user", ""), groups=line.get("groups"))
-    if "key_allow" in line:
-        caller.key_allow.CopyFrom(decision_pb2.ModelList(models=line["key_allow"]))
-    return caller
+class Shape(NamedTuple):
+    """A question without its amounts. Most of the work of answering it is the same for all of one shape."""
+
+    team: str
+    user: str
+    groups: tuple[str, ...]
+    key_allow: tuple[str, ...] | None
+    # As it was asked for, since the new config may resolve it differently.
+    model: str
+    # The rest are of an Admit.
+    kind: str = ""
+    free: bool = False
+    unpriced: bool = False
+    settles: bool = False
+    # For each model: its resolved name, whether the sidecar is to price it, and the price.
+    models: tuple[tuple[str, bool, Price | None], ...] = ()
+    fallbacks: tuple[bool, ...] = ()
+
+    def caller(self) -> decision_pb2.Caller:
+        key = None if self.key_allow is None else decision_pb2.ModelList(models=self.key_allow)
+        return decision_pb2.Caller(team=self.team, user=self.user, groups=self.groups, key_allow=key)
+
+    def request(self, snapshot: Snapshot) -> Request:
+        """With estimates of zero."""
+        usages = [meter_pb2.Usage(input_tokens=0 if priced else None) for _, priced, _ in self.models]
+        others = zip(self.models[1:], usages[1:], self.fallbacks, strict=True)
+        asked = meter_pb2.AdmitRequest(
+            caller=self.caller(),
+            model=self.model,
+            estimate=usages[0] if usages else None,
+            other_models=[meter_pb2.ModelUsage(model=m[0], usage=usage, fallback=is_) for m, usage, is_ in others],
+            kind=meter_pb2.CallKind.Value(f"CALL_KIND_{self.kind.upper() or 'UNSPECIFIED'}"),
+            free=self.free,
+            unpriced=self.unpriced,
+        )
+        prices = {name: price for name, priced, price in self.models if priced}
+        estimates = meter_wire.estimates_of(snapshot, asked)
+        return meter_wire.request_of(snapshot, asked, estimates, prices.get, self.settles)
 
 
-def model_of(line: DecisionRecord) -> str:
-    """As it was asked for, since the new config may resolve it differently. 0.1.0 logged only one name."""
-    return line.get("asked_model") or line.get("model", "")
+def of_allows(line: DecisionRecord) -> tuple[Any, ...]:
+    """The fields of its Shape. A plain tuple is quicker to make."""
+    get = line.get
+    key_allow = tuple(line["key_allow"]) if "key_allow" in line else None
+    model = get("asked_model") or get("model", "")  # 0.1.0 logged only one name.
+    return get("team", ""), get("user", ""), tuple(line.get("groups", ())), key_allow, model
 
 
-def admit_of(line: DecisionRecord, with_estimate: bool) -> meter_pb2.AdmitRequest:
-    fields = _fields(line, _OF_ADMIT)
-    if with_estimate:
-        omitted = line.get("estimate_omits", ())
-        fields["estimate"] = {name: amount for name, amount in line["estimate"].items() if name not in omitted}
-    if "kind" in line:
-        fields["kind"] = f"CALL_KIND_{line['kind'].upper()}"
-    return meter_pb2.AdmitRequest(caller=caller_of(line), model=model_of(line), **fields)
+def of_admit(
+    line: DecisionRecord, aliases: Mapping[str, str], price_of: Callable[[str], Price | None]
+) -> tuple[tuple[Any, ...], list[Usage]]:
+    """The fields of its Shape, and an estimate for each model."""
+    get, asked = line.get, of_allows(line)
+    # 0.1.0 logged no usage. With none to correct it, an estimate would spend a limit many times too fast.
+    knows_usage = "format" in line
+    amounts = line["estimate"] if knows_usage else {}
+    for name in line.get("estimate_omits", ()):
+        amounts.pop(name, None)
+    estimates = (
+        [] if get("kind") == "lookup" else _usages(line, amounts, aliases.get(asked[-1], asked[-1]), aliases)
+    )
+    models = [
+        (each.model, True, price_of(each.model))
+        if each.kinds and each.micro_usd is None
+        else (each.model, False, None)
+        for each in estimates
+    ]
+    fallbacks = [bool(other.get("fallback")) for other in line["other_models"]] if len(estimates) > 1 else ()
+    flags = get("kind", ""), get("free", False), get("unpriced", False)
+    settles = knows_usage and line["method"] != _NEVER_SETTLES
+    return (*asked, *flags, settles, tuple(models), tuple(fallbacks)), estimates
 
 
-def settle_of(line: DecisionRecord) -> meter_pb2.SettleRequest:
-    """It serves for a Correct too."""
-    return meter_pb2.SettleRequest(**_fields(line, _OF_SETTLE))
+def used_of(line: DecisionRecord, aliases: Mapping[str, str]) -> list[Usage]:
+    """Of a Settle or a Correct."""
+    return _usages(line, line.get("used", {}), "", aliases)
 
 
-def _fields(line: Any, names: set[str]) -> dict[str, Any]:
-    return {name: line[name] for name in line.keys() & names}
+def _usages(line: DecisionRecord, amounts: dict[str, int], model: str, aliases: Mapping[str, str]) -> list[Usage]:
+    usages = [_usage(amounts, model, line.get("service_tier", ""))]
+    for other in line.get("other_models", ()):
+        name = aliases.get(other["model"], other["model"])
+        usages.append(_usage(other.get("usage", {}), name, other.get("service_tier", "")))
+    return usages
+
+
+def _usage(amounts: dict[str, int], model: str, tier: str) -> Usage:
+    for name, amount in amounts.items():
+        if name not in _AMOUNTS or not 0 <= amount <= MAX_AMOUNT:
+            raise Invalid("not an amount of usage")
+    get, kinds = amounts.get, None
+    if not _KINDS.isdisjoint(amounts):
+        kinds = Tokens(
+            get("input_tokens", 0),
+            get("cache_read_tokens", 0),
+            get("cache_write_tokens", 0),
+            get("output_tokens", 0),
+        )
+    return Usage(model, get("micro_usd"), get("tokens"), kinds, tier)

@@ -1,27 +1,32 @@
 """Asks each logged question again, and notes where the answer differs."""
 
 from collections.abc import Callable, Sequence
+from datetime import date
+from functools import lru_cache
+from typing import Any
 
 from cachetools import FIFOCache
 
 from pdp.core import access
 from pdp.core.metering.admission import UNMETERED, screen
+from pdp.core.metering.calls import Request, estimate_of
 from pdp.core.metering.charges import Pricing
+from pdp.core.metering.claims import plan_for
 from pdp.core.metering.tickets import MAX_OPEN_TICKETS
 from pdp.core.prices import Price
 from pdp.core.snapshot import Snapshot
-from pdp.engine import meter_wire, wire
+from pdp.engine import wire
 from pdp.live import prices
 from pdp.replay import questions
 from pdp.replay.findings import Calls, Change, Findings
 from pdp.replay.logs import Line, Log, in_order
-from pdp.replay.meter import Meter
+from pdp.replay.meter import Gauges, Meter
+from pdp.replay.questions import Shape
 
 # Refusals that follow from the files alone, and those that follow from the files and all earlier traffic.
 _OF_ACCESS = {"no_policy", "policy_denies", "key_denies", "team_suspended", "user_suspended", "unpriced"}
 _OF_LIMITS = {"budget_exceeded", "quota_exceeded", "rate_limited", "concurrency_limited", "limit_held"}
-# Envoy's ext_authz, which never sees a response.
-_NEVER_SETTLES = "Check"
+_CACHED_SHAPES = 16_384
 _LINES_A_STEP = 4096
 
 # The reason and the rule, or None for a call that is allowed.
@@ -51,6 +56,8 @@ class _Replayer:
         self._meter = Meter(snapshot, Pricing(self._price_of, snapshot.deployment.count_cache_reads))
         # By ticket, the calls that ran and would now be refused, until their Settle says what they cost.
         self._lost: FIFOCache[str, Calls] = FIFOCache(MAX_OPEN_TICKETS // 10)
+        self._allows = lru_cache(_CACHED_SHAPES)(self._decide_allows)
+        self._prepared = lru_cache(_CACHED_SHAPES)(self._prepare)
 
     def take(self, wall: float, line: Line) -> None:
         findings, method = self._findings, line["method"]
@@ -66,14 +73,15 @@ class _Replayer:
         elif method == "Extend":
             self._meter.extend(line.get("ticket", ""))
         elif method == "Correct":
-            used = meter_wire.used_of(self._snapshot, questions.settle_of(line))
-            self._meter.correct(line.get("reference", ""), used)
+            self._meter.correct(line.get("reference", ""), questions.used_of(line, self._snapshot.aliases))
 
     def _ask(self, line: Line) -> None:
+        if line["reason"] == "rate_limited":
+            self._meter.rates_in_log.add(line.get("rule", ""))
         if not line["allowed"] and (cause := _beyond_replay(line)):
             self._findings.left[cause] += 1
             return
-        refusal = self._allows(line) if line["method"] == "Allows" else self._admit(line)
+        refusal = self._allows(questions.of_allows(line)) if line["method"] == "Allows" else self._admit(line)
         self._findings.decisions += 1
         if (refusal is None) == line["allowed"]:
             return
@@ -84,33 +92,41 @@ class _Replayer:
         if "ticket" in line:
             self._lost[line["ticket"]] = calls
 
-    def _allows(self, line: Line) -> Refusal:
-        caller = wire.caller_of(self._snapshot, questions.caller_of(line))
-        verdict = access.allows(self._snapshot, caller, questions.model_of(line))
+    def _decide_allows(self, fields: tuple[Any, ...]) -> Refusal:
+        shape = Shape(*fields)
+        verdict = access.allows(self._snapshot, wire.caller_of(self._snapshot, shape.caller()), shape.model)
         return None if verdict.allowed else (wire.REASON_LABELS[verdict.reason], verdict.denied_by)
 
     def _admit(self, line: Line) -> Refusal:
-        snapshot, ticket = self._snapshot, line.get("ticket", "")
-        if ticket in self._meter.open:  # A retry, which got the same admission.
+        snapshot, meter, ticket = self._snapshot, self._meter, line.get("ticket", "")
+        if ticket in meter.open:  # A retry, which got the same admission.
             return None
-        # With no usage to correct it, an estimate would spend a limit many times too fast.
-        knows_usage = "format" in line
-        asked = questions.admit_of(line, knows_usage)
-        settles = knows_usage and line["method"] != _NEVER_SETTLES
-        estimates = meter_wire.estimates_of(snapshot, asked)
-        request = meter_wire.request_of(snapshot, asked, estimates, self._price_of, settles)
-        if not (screened := screen(snapshot, request, (), 0)).allowed:
-            return wire.REASON_LABELS[screened.reason], screened.denied_by
+        fields, usages = questions.of_admit(line, snapshot.aliases, self._price_of)
+        refusal, request, gauges = self._prepared(fields, meter.day)
+        if refusal or not gauges:
+            return refusal
+        if line.get("free"):
+            usages = [usage._replace(micro_usd=0) for usage in usages]
+        counts_reads = snapshot.deployment.count_cache_reads
+        estimates = [estimate_of(usage, request.models[at].price, counts_reads) for at, usage in enumerate(usages)]
+        request = Request(request.caller, request.models, tuple(estimates), "", request.kind)
+        return meter.admit(request, gauges, ticket, line["allowed"], line["snapshot"] == snapshot.id)
+
+    def _prepare(self, fields: tuple[Any, ...], day: date) -> tuple[Refusal, Request, Gauges]:
+        """What needs no amount. The counters are those of the day."""
+        request = Shape(*fields).request(self._snapshot)
+        if not (screened := screen(self._snapshot, request, (), 0)).allowed:
+            return (wire.REASON_LABELS[screened.reason], screened.denied_by), request, []
         if request.kind in UNMETERED:
-            return None
-        self._findings.metered = True
-        if (plan := self._meter.plan(request)).unpriced:
-            limit = plan.unpriced[1].limit
-            return "unpriced", limit.source if limit else ""
-        return self._meter.admit(request, plan, ticket, line["allowed"])
+            return None, request, []
+        plan = plan_for(self._snapshot, request.caller, request.models, request.kind, day)
+        self._findings.metered |= any(claim.limit for claim in plan.claims)
+        if plan.unpriced and (limit := plan.unpriced[1].limit):
+            return ("unpriced", limit.source), request, []
+        return None, request, self._meter.gauges(plan)
 
     def _settle(self, line: Line) -> None:
-        ticket, used = line.get("ticket", ""), meter_wire.used_of(self._snapshot, questions.settle_of(line))
+        ticket, used = line.get("ticket", ""), questions.used_of(line, self._snapshot.aliases)
         if self._findings.changes and (calls := self._lost.pop(ticket, None)):
             calls.micro_usd += line.get("charged_micro_usd", 0)
         self._meter.settle(ticket, used, line.get("estimated", False), line.get("reference", ""))
