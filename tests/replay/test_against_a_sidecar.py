@@ -4,8 +4,6 @@ import json
 from collections import Counter
 from random import Random
 
-import pytest
-
 from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, usd
 from harness.waiting import FakeClock, eventually
 from pdp.v1 import admin_pb2
