@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pdp import __version__
-from pdp.cli import admin, db, diff, explain, replay, scaffold, serve, status, suites, validate, why
+from pdp.cli import admin, console, db, diff, explain, replay, scaffold, serve, status, suites, validate, why
 from pdp.cli.output import group
 from pdp.core.errors import Invalid, PdpError
 from pdp.policy.problems import Refused
@@ -24,6 +24,7 @@ app.command()(suites.test)
 app.command()(diff.diff)
 app.command()(replay.replay)
 app.command()(scaffold.schema)
+app.command()(console.console)
 app.add_typer(admin.app, name="admin")
 app.add_typer(db.app, name="db")
 

@@ -1,0 +1,139 @@
+"""python -m demo.console: a throwaway sidecar with made-up usage, and a console on it."""
+
+import argparse
+import logging
+import signal
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from math import ceil
+from tempfile import TemporaryDirectory
+
+from harness.consoles import ConsoleProcess
+from harness.policies import allow, policy, rate, usd
+from harness.sidecars import ANY_PORT, Sidecar, write_setup
+from harness.usage import MODELS, Company, fill
+from pdp.core.counters import Window
+from pdp.core.periods import period_of
+from pdp.v1 import admin_pb2, decision_pb2, meter_pb2, reports_pb2
+
+LABEL = "Demo: every name and figure here is made up."
+_SURNAMES = ["silva", "okafor", "novak", "haddad", "lindgren", "tanaka", "moreau", "rao", "castro", "weber", "park"]
+# How much of the rest of the month each team's budget covers: one is spent, two run out, and the others last.
+_COVER = [2.5, 0.75, 0, 6, 3.5, 0.4, 9, 1.8, 5, 14, 4, 20]
+
+
+class Named(Company):
+    def person(self, number):
+        return f"{super().person(number).partition('-')[0]}.{_SURNAMES[number % len(_SURNAMES)]}"
+
+
+COMPANY = Named(teams=12, people=156, days=93)
+
+
+@contextmanager
+def made_up_sidecar(folder, company=COMPANY):
+    today, url = datetime.now(UTC).date(), f"sqlite:///{folder}/pdp.db"
+    config = {"database": url, "models": {model: {} for model in MODELS}}
+    with _sidecar(write_setup(folder, **config)) as first:
+        fill(url, company, today)
+        query = reports_pb2.UsageQuery(by=["team", "user"])
+        batches = first.admin.ExportUsage(reports_pb2.ExportUsageRequest(query=query))
+        people = [row for batch in batches for row in batch.rows]
+    with _sidecar(write_setup(folder, list(_policies(company, people, today)), **config)) as sidecar:
+        _call_once_each(sidecar, people)
+        _operate(sidecar.admin, company, people)
+        sidecar.app.refresh()
+        yield sidecar
+
+
+@contextmanager
+def _sidecar(config_file):
+    sidecar = Sidecar(config_file)
+    try:
+        yield sidecar
+    finally:
+        sidecar.stop()
+
+
+def _policies(company, people, today):
+    month = period_of(Window.MONTH, today)
+    to_come = (month.end_day - today).days / today.day
+    yield policy(
+        "company", usd(_round_up(_dollars(people) * (1 + to_come) * 1.4), per="all", name="ceiling"), everyone=True
+    )
+    for number in range(company.teams):
+        team, cover = company.team(number), _COVER[number % len(_COVER)]
+        members = [row for row in people if row.team == team]
+        month_budget = _round_up(_dollars(members) * (1 + to_come * cover)) if cover else int(_dollars(members))
+        each = _round_up(max((row.micro_usd / 1e6 for row in members), default=0) * (1 + to_come))
+        yield policy(
+            team,
+            {"name": "models", **allow("*")},
+            usd(max(month_budget, 1), contact="#llm-help", name="month"),
+            usd(each, per="user", default=True, name="each"),
+            {"name": "rate", **rate(rpm=600)},
+            team=team,
+        )
+
+
+def _dollars(rows):
+    return sum(row.micro_usd for row in rows) / 1e6
+
+
+def _round_up(dollars):
+    """To two figures, as a person would set it."""
+    unit = 10 ** max(len(str(ceil(dollars))) - 2, 0)
+    return max(ceil(dollars / unit), 1) * unit
+
+
+def _call_once_each(sidecar, people):
+    """A person's counter starts, from their records, at their first call."""
+    nothing = meter_pb2.Usage(tokens=0, micro_usd=0)
+    for row in people:
+        caller = decision_pb2.Caller(team=row.team, user=row.user)
+        admission = sidecar.meter.Admit(
+            meter_pb2.AdmitRequest(caller=caller, model=next(iter(MODELS)), estimate=nothing)
+        )
+        if admission.allowed:
+            sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=admission.ticket, used=nothing))
+
+
+def _operate(admin, company, people):
+    """What an operator might have done this month."""
+    dearest = max((row for row in people if row.team == company.team(0)), key=lambda row: row.micro_usd)
+    admin.AddOverride(
+        admin_pb2.AddOverrideRequest(
+            scope=meter_pb2.Scope(team=dearest.team, user=dearest.user),
+            unit=meter_pb2.UNIT_MICRO_USD,
+            window=meter_pb2.WINDOW_MONTH,
+            value=_round_up(dearest.micro_usd / 1e6 * 3) * 1_000_000,
+            until="7d",
+            comment="Evaluation run",
+        )
+    )
+    looping = meter_pb2.Scope(team=company.team(3), user=company.person(3))
+    admin.AddOverride(
+        admin_pb2.AddOverrideRequest(scope=looping, suspended=True, until="2h", comment="Runaway loop")
+    )
+    admin.AdjustUsage(admin_pb2.AdjustUsageRequest(team=company.team(4), micro_usd=42_500_000, comment="Batch job"))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m demo.console", description=__doc__)
+    parser.add_argument("--listen", default=ANY_PORT, metavar="HOST:PORT", help="by default, a free port")
+    listen = parser.parse_args().listen
+    logging.disable(logging.WARNING)
+    print(f"Making up three months of usage for {COMPANY.teams} teams.", flush=True)
+    with (
+        TemporaryDirectory(prefix="pdp-demo-") as folder,
+        made_up_sidecar(folder) as sidecar,
+        ConsoleProcess(sidecar.admin_address, "--label", LABEL, listen=listen) as console,
+    ):
+        print(f"Open {console.link}\nCtrl-C stops it, and removes everything.", flush=True)
+        console.process.wait()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        main()

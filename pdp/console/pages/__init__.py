@@ -1,0 +1,18 @@
+"""Each page is a function from a Source to a Page, or to the address of another."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pdp.console.tables import Table
+
+
+class Page(NamedTuple):
+    template: str
+    tables: Sequence[Table[Any]]
+    values: Mapping[str, Any]
+    # What it shows, such as a team and a month, for the names of downloads.
+    about: str = ""
+
+    def file_name(self, table: str) -> str:
+        return "-".join(re.findall("[A-Za-z0-9]+", f"pdp {table} {self.about}")) + ".csv"

@@ -1,0 +1,97 @@
+"""Who changed what?"""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+from flask import request
+from markupsafe import Markup
+
+from pdp.console import formats, links
+from pdp.console.pages import Page
+from pdp.console.source import Source, subject_text
+from pdp.console.tables import Column, Table
+from pdp.v1.admin_pb2 import AuditEntry
+
+MOST_ENTRIES = 5000
+_BOOKKEEPING = {"name", "version", "mutation_id"}
+_MICRO_USD_IN = {"micro_usd": 1, "milli_usd": 1000}
+
+
+def audit(source: Source) -> Page:
+    # The server searches, so a filter reaches entries that are older than those listed.
+    entries = source.audit(request.args.get("changes.filter", "").strip(), MOST_ENTRIES)
+    shown: list[Column[_Change]] = [
+        Column("id", "", attrgetter("entry.id"), style="number"),
+        Column("at", "When", attrgetter("at"), lambda change: formats.moment(change.at), "short"),
+        Column("actor", "Who", lambda change: subject_text(change.entry.actor)),
+        Column(
+            "action", "Action", attrgetter("entry.action"), lambda change: links.badge(change.entry.action), "short"
+        ),
+        Column("target", "Target", attrgetter("entry.target"), _Change.target),
+        Column(
+            "change",
+            "Change",
+            lambda change: "; ".join(map(" ".join, change.fields.items())),
+            _Change.lines,
+            "long",
+        ),
+    ]
+    empty = "Nothing has been changed with pdp admin yet. Edits to policy files are not listed here."
+    changes = [_Change(entry, source) for entry in entries]
+    table = Table("changes", "Changes", shown, changes, empty, "-at", 25, already_filtered=True)
+    return Page("audit.html", [table], {"cut_at": len(entries) == MOST_ENTRIES and MOST_ENTRIES})
+
+
+class _Change:
+    def __init__(self, entry: AuditEntry, source: Source) -> None:
+        self.entry = entry
+        self._source = source
+
+    @property
+    def at(self) -> datetime:
+        return self._source.local(self.entry.at)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """Those that changed, with the comment last. A role's subject is kept, as it says whose role it is."""
+        before, after = self._read(self.entry.before), self._read(self.entry.after)
+        changed = {}
+        for name in sorted(before | after, key=lambda name: name == "comment"):
+            if name == "subject" or name not in before:
+                changed[name] = (after or before)[name]
+            elif before[name] != after.get(name):
+                changed[name] = f"{before[name]} → {after.get(name, 'none')}"
+        return {name: text for name, text in changed.items() if text != "no"}
+
+    def lines(self) -> Markup:
+        line = Markup('<div><span class="quiet">{}</span> {}</div>')
+        return Markup().join(line.format(name, text) for name, text in self.fields.items())
+
+    def target(self) -> str:
+        kind, _, name = self.entry.target.partition(":")
+        return {"team": links.team_link(name), "user": links.person_link(None, name)}.get(kind, self.entry.target)
+
+    def _read(self, document: str) -> dict[str, str]:
+        record = json.loads(document)
+        named = record if isinstance(record, dict) else {"document": record}
+        return dict(
+            self._in_words(name, value)
+            for name, value in named.items()
+            if value not in (None, "") and name not in _BOOKKEEPING
+        )
+
+    def _in_words(self, name: str, value: Any) -> tuple[str, str]:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if isinstance(value, bool):
+            text = "yes" if value else "no"
+        for unit, size in _MICRO_USD_IN.items():
+            if name.endswith(unit) and isinstance(value, int):
+                name, text = name.removesuffix(unit) or "amount", formats.money(value * size)
+        if name == "until":
+            with suppress(ValueError):
+                text = formats.moment(datetime.fromisoformat(text).astimezone(self._source.zone))
+        return name.replace("_", " ").strip(), text

@@ -1,0 +1,101 @@
+"""A team's page and a person's."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any
+
+from pdp.console import columns, links
+from pdp.console.limits import Limit, names_in
+from pdp.console.pages import Page, overrides
+from pdp.console.source import Source
+from pdp.console.spending import Spending, month_asked
+from pdp.console.tables import Table
+from pdp.core.errors import Invalid, NotFound
+from pdp.core.names import quoted, suggestion
+from pdp.v1.decision_pb2 import Caller
+from pdp.v1.reports_pb2 import Budget, ExplainCallerResponse
+
+
+def team(source: Source) -> Page:
+    if (name := links.name_argument("team")) is None:
+        raise Invalid("the address names no team")
+    spending = Spending(source, name)
+    explanation = source.explain(Caller(team=name)) if name else None
+    if explanation and explanation.unknown_team and spending.is_empty:
+        raise unknown_team(source, name)
+    in_use = _limits(source, source.budgets(spending.month, team=name))
+    by_person = {limit.user: limit for limit in in_use if limit.is_main and limit.user is not None}
+    people_columns = [
+        columns.name("user", "Person", lambda row: links.person_link(name, row.user)),
+        *columns.amounts(),
+        *columns.budget("user", by_person),
+    ]
+    people = Table(
+        "people", "People", people_columns, source.usage(["user"], spending.month, name), "No usage.", "-usd"
+    )
+    limits = _limits(source, explanation.limits) if explanation and spending.is_current else in_use
+    return _page(
+        source, name, None, spending, people, explanation, [limit for limit in limits if limit.user is None]
+    )
+
+
+def person(source: Source) -> Page:
+    """Within a team if the address names one, and otherwise across all teams."""
+    team, user = links.name_argument("team"), links.name_argument("user")
+    if not user:
+        raise Invalid("the address names no person")
+    spending = Spending(source, team, user)
+    explanation = None if team is None else source.explain(Caller(team=team, user=user))
+    if team and explanation and explanation.unknown_team and spending.is_empty:
+        raise unknown_team(source, team)
+    team_column = columns.name(
+        "team", "Team", lambda row: links.link(links.caller_address(row.team, user), row.team or "(no team)")
+    )
+    rows = source.usage(["team"], spending.month, user=user)
+    teams = Table("teams", "In every team", [team_column, *columns.amounts()], rows, "No usage.", "-usd")
+    budgets = (
+        explanation.limits if explanation and spending.is_current else source.budgets(spending.month, team, user)
+    )
+    return _page(source, team, user, spending, teams, explanation, _limits(source, budgets))
+
+
+def unknown_team(source: Source, name: str) -> NotFound:
+    known = (row.team for row in source.usage(["team"], month_asked(source)))
+    return NotFound(f"no policy, record or usage names a team {quoted(name)}{suggestion(name, known)}")
+
+
+def _limits(source: Source, budgets: Iterable[Budget]) -> list[Limit]:
+    return sorted((Limit(budget, source) for budget in budgets), key=attrgetter("urgency"))
+
+
+def _page(
+    source: Source,
+    team: str | None,
+    user: str | None,
+    spending: Spending,
+    breakdown: Table[Any],
+    explanation: ExplainCallerResponse | None,
+    limits: list[Limit],
+) -> Page:
+    def concerns(its_team: str | None, its_user: str | None) -> bool:
+        if user is None:
+            return its_team == team or (its_team, its_user) == (None, None)
+        return its_user in (None, user) and (its_team in (None, team) or (team is None and its_user == user))
+
+    tables = [breakdown, spending.models(), spending.days()]
+    if spending.is_current:
+        tables.append(
+            overrides.table(source, [one for one in source.overrides() if concerns(*names_in(one.scope))])
+        )
+    values = {
+        "team": team,
+        "user": user,
+        "spending": spending,
+        "breakdown": breakdown,
+        "limits": limits,
+        "own": next(
+            (limit for limit in limits if limit.is_main and (limit.team, limit.user) == (team, user)), None
+        ),
+        "explanation": explanation if spending.is_current else None,
+    }
+    return Page("caller.html", tables, values, f"{team or ''} {user or ''} {spending.month.name}")

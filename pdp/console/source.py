@@ -1,0 +1,108 @@
+"""Everything that the console asks of the admin API. The server decides what the token may see."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from itertools import islice
+from typing import Any, Protocol
+from zoneinfo import ZoneInfo
+
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from pdp.core.periods import Period
+from pdp.core.roles import Subject, SubjectType
+from pdp.v1 import admin_pb2, common_pb2, fleet_pb2
+from pdp.v1 import reports_pb2 as pb
+from pdp.v1.decision_pb2 import Caller
+from pdp.v1.meter_pb2 import Usage
+
+_LARGEST_VIEW, _LARGEST_PAGE = 5000, 1000
+
+
+class Api(Protocol):
+    @property
+    def address(self) -> str: ...
+
+    def call(self, method: str, request: Message) -> Any: ...
+
+    def pages(self, method: str, request: Any, field: str) -> Iterator[Any]: ...
+
+
+class Source:
+    """Made for each request, so that a page has one idea of today."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        identity: fleet_pb2.GetIdentityResponse = api.call("GetIdentity", fleet_pb2.GetIdentityRequest())
+        self.address = api.address
+        self.reader = subject_text(identity.subject)
+        # Empty if the token sees every team.
+        self.teams = list(identity.teams)
+        self.zone = ZoneInfo(identity.timezone)
+        self.today = date.fromisoformat(identity.today)
+        self.now = self.local(identity.now)
+
+    def local(self, moment: Timestamp) -> datetime:
+        return moment.ToDatetime(UTC).astimezone(self.zone)
+
+    def usage(
+        self, by: Sequence[str], month: Period, team: str | None = None, user: str | None = None, search: str = ""
+    ) -> list[pb.UsageRow]:
+        """Dearest first."""
+        query = pb.UsageQuery(by=by, month=month.name, team=team, user=user)
+        request = pb.ReportUsageRequest(query=query, view=pb.View(search=search))
+        return self._every_row("ReportUsage", request, lambda response: response.rows)
+
+    def budgets(
+        self, month: Period, team: str | None = None, user: str | None = None, omit_users: bool = False
+    ) -> list[pb.Budget]:
+        """Fullest first."""
+        request = pb.ListBudgetsRequest(
+            month=self._unless_current(month), team=team, user=user, omit_users=omit_users
+        )
+        return self._every_row("ListBudgets", request, lambda response: response.budgets)
+
+    def fullest_budgets(self, month: Period, search: str, most: int) -> pb.ListBudgetsResponse:
+        """People's too."""
+        request = pb.ListBudgetsRequest(month=self._unless_current(month), view=pb.View(search=search, size=most))
+        response: pb.ListBudgetsResponse = self._api.call("ListBudgets", request)
+        return response
+
+    def explain(
+        self, caller: Caller, model: str = "", estimate: Usage | None = None, credential: str = ""
+    ) -> pb.ExplainCallerResponse:
+        request = pb.ExplainCallerRequest(caller=caller, model=model, estimate=estimate, credential=credential)
+        explanation: pb.ExplainCallerResponse = self._api.call("ExplainCaller", request)
+        return explanation
+
+    def fleet(self) -> list[fleet_pb2.Sidecar]:
+        return list(self._api.call("ListFleet", fleet_pb2.ListFleetRequest()).sidecars)
+
+    def overrides(self) -> list[admin_pb2.Override]:
+        request = admin_pb2.ListOverridesRequest(page=admin_pb2.Page(size=_LARGEST_PAGE))
+        return list(self._api.pages("ListOverrides", request, "overrides"))
+
+    def audit(self, search: str, most: int) -> list[admin_pb2.AuditEntry]:
+        """Newest first."""
+        request = admin_pb2.ListAuditRequest(search=search, page=admin_pb2.Page(size=_LARGEST_PAGE))
+        return list(islice(self._api.pages("ListAudit", request, "entries"), most))
+
+    def is_current(self, month: Period) -> bool:
+        return month.first_day <= self.today < month.end_day
+
+    def _unless_current(self, month: Period) -> str:
+        """Naming no month gives the budgets of this day and this week too."""
+        return "" if self.is_current(month) else month.name
+
+    def _every_row(self, method: str, request: Any, rows_of: Callable[[Any], Sequence[Any]]) -> list[Any]:
+        rows: list[Any] = []
+        request.view.size = _LARGEST_VIEW
+        while True:
+            rows += (found := rows_of(self._api.call(method, request)))
+            if len(found) < _LARGEST_VIEW:
+                return rows
+            request.view.offset = len(rows)
+
+
+def subject_text(message: common_pb2.Subject) -> str:
+    return str(Subject(SubjectType(message.type), message.id))

@@ -1,0 +1,115 @@
+"""Routes, headers, and what a reader is told when something fails."""
+
+from collections.abc import Callable
+from functools import partial
+
+from flask import Flask, Response, g, redirect, render_template, request
+from flask.typing import ResponseReturnValue
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+
+from pdp.console import formats, links
+from pdp.console.gate import Gate
+from pdp.console.pages import Page, audit, budgets, callers, find, fleet, overview, why
+from pdp.console.source import Api, Source
+from pdp.console.spending import month_before
+from pdp.core import errors
+from pdp.core.names import quoted
+
+PAGES: dict[str, Callable[[Source], Page | str]] = {
+    "/": overview.overview,
+    "/team": callers.team,
+    "/person": callers.person,
+    "/budgets": budgets.budgets,
+    "/find": find.find,
+    "/why": why.why,
+    "/fleet": fleet.fleet,
+    "/audit": audit.audit,
+}
+
+_HELPERS = (links.address, links.caller_address, links.in_month, month_before)
+_HEADERS = {
+    # There is no script at all, so a name could not run one even if it escaped its escaping.
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self';"
+    " base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_CHECK = "Go back and correct it, or start again from the overview."
+# The status, the heading and what to do. The first that fits is used.
+_FAILURES: dict[type[errors.PdpError], tuple[int, str, str]] = {
+    errors.Invalid: (400, "That cannot be shown", _CHECK),
+    errors.NotFound: (404, "Not found", "Check the spelling, or search for part of the name."),
+    errors.Forbidden: (
+        403,
+        "This console may not see that",
+        "Ask for a console whose token covers it. Tokens are set under adminTokens in the server's config.",
+    ),
+    errors.Unauthenticated: (
+        502,
+        "The server refused the console's token",
+        "Start pdp console again with one of the server's tokens, in PDP_ADMIN_TOKEN or --token-file.",
+    ),
+    errors.PdpError: (
+        503,
+        "The server is not answering",
+        "Check that pdp serve and its database are running, and that --server names its admin listener."
+        " The console reconnects by itself.",
+    ),
+}
+
+
+def create_app(api: Api, secret: str, label: str = "") -> Flask:
+    app = Flask(__name__)
+    app.config["SEND_FILE_MAX_AGE_DEFAULT"] = 300
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.filters.update({show.__name__: show for show in formats.FILTERS})
+    app.jinja_env.globals.update({helper.__name__: helper for helper in _HELPERS}, label=label)
+    app.context_processor(lambda: {"source": g.get("source")})
+    app.before_request(Gate(secret).check)
+    app.after_request(_with_headers)
+    app.register_error_handler(errors.PdpError, _failure)
+    app.register_error_handler(HTTPException, _http_failure)
+    for path, page in PAGES.items():
+        app.add_url_rule(path, path, partial(_serve, api, page))
+    return app
+
+
+def _serve(api: Api, build: Callable[[Source], Page | str]) -> ResponseReturnValue:
+    g.source = Source(api)
+    if isinstance(page := build(g.source), str):
+        return redirect(page)
+    tables = {table.name: table for table in page.tables}
+    if (name := request.args.get("download")) is None:
+        return render_template(page.template, tables=tables, **page.values)
+    if name not in tables:
+        raise errors.NotFound(f"this page has no table called {quoted(name)}")
+    download = Response(tables[name].as_csv(), mimetype="text/csv")
+    download.headers.set("Content-Disposition", "attachment", filename=page.file_name(name))
+    return download
+
+
+def _with_headers(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _failure(error: errors.PdpError) -> ResponseReturnValue:
+    status, heading, advice = next(told for kind, told in _FAILURES.items() if isinstance(error, kind))
+    return _error_page(status, heading, str(error), advice)
+
+
+def _http_failure(error: HTTPException) -> ResponseReturnValue:
+    told = {
+        404: ("there is no page at this address", _CHECK),
+        405: ("the console only reads", "Make changes with pdp admin."),
+        500: ("the console failed to draw this page", "Its terminal has the details."),
+    }
+    status = error.code or 500
+    return _error_page(status, error.name.capitalize(), *told.get(status, (str(error.description), _CHECK)))
+
+
+def _error_page(status: int, heading: str, cause: str, advice: str) -> ResponseReturnValue:
+    return render_template("error.html", heading=heading, cause=cause, advice=advice, retry=status >= 500), status
