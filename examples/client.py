@@ -20,10 +20,10 @@ async def meter(address: str) -> None:
     async with AsyncClient(address) as pdp:
         try:
             # Reserve the most that the request can use.
-            async with pdp.metered(team="research", model="sonnet", tokens=2_000, micro_usd=30_000) as usage:
-                # Call the provider here, then report what it really used.
-                usage.tokens, usage.micro_usd = 850, 9_200
-            print(f"settled {usage.tokens} tokens")
+            async with pdp.metered(team="research", model="sonnet", input_tokens=1500, output_tokens=500) as usage:
+                # Call the provider here, then report what it really used. The sidecar works out the cost.
+                usage.input_tokens, usage.output_tokens = 700, 150
+            print(f"settled {usage.input_tokens + usage.output_tokens} tokens")
         except Refused as refusal:
             print(f"refused with {refusal.admission.http_status}: {refusal}")
 

@@ -9,8 +9,6 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from pdp.store.urls import parse_url as parse_url
-
 SCHEMA = "pdp"
 _CONNECT_SECONDS = 3
 

@@ -1,7 +1,10 @@
 """A hard cap and the ledger, behind real PgBouncer and through a real promotion."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+
+import grpc
 
 from harness.pgbouncer import PgBouncer
 from harness.policies import allow, budget, policy
@@ -79,3 +82,21 @@ def test_through_a_promotion_with_a_synchronous_standby(start):
             first.admin.PutTeam(pb.PutTeamRequest(team={"name": "off", "suspended": True}))
             eventually(lambda: second.client.allows(team="off", model="small").reason == "team_suspended")
             fleet.check_the_ledger(start, replace(database, server=standby).url())
+
+
+def test_a_primary_that_stays_up_but_stops_taking_writes_is_left_for_its_successor(start):
+    def suspend():
+        with suppress(grpc.RpcError):
+            return sidecar.admin.PutTeam(pb.PutTeamRequest(team={"name": "off", "suspended": True}))
+
+    with Postgres() as primary:
+        database = primary.create_database()
+        with Standby(primary, synchronous=False) as standby:
+            sidecar = start(database=database.url(through=[primary, standby]))
+            primary.sql("ALTER SYSTEM SET default_transaction_read_only = on")
+            primary.sql("SELECT pg_reload_conf()")
+            standby.promote()
+            eventually(lambda: primary.sql("SHOW transaction_read_only") == [("on",)])
+            eventually(suspend)
+            assert replace(database, server=standby).sql("SELECT name FROM teams") == [("off",)]
+            sidecar.stop()
