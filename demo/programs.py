@@ -1,5 +1,6 @@
 """Running the sidecar and Envoy on a copy of deploy/envoy."""
 
+import json
 import os
 import shutil
 import socket
@@ -12,6 +13,7 @@ from pathlib import Path
 EXAMPLE = Path(__file__).parents[1] / "deploy/envoy"
 ENVOY = Path(sys.executable).with_name("envoy")
 PROVIDER_KEY = "the-provider-key"
+ANY_PORT = "127.0.0.1:0"
 
 
 def copy_example(folder, provider_port):
@@ -25,23 +27,28 @@ def copy_example(folder, provider_port):
     return port
 
 
-def sidecar(folder):
-    flags = ["--envoy", "--config", "pdp.yaml", "--admin-listen", "off", "--http-listen", "off"]
-    return _running([sys.executable, "-m", "pdp", "serve", *flags], folder / "pdp.log", '"serving"')
+def sidecar(folder, *flags):
+    addresses = ["--listen", ANY_PORT, "--admin-listen", ANY_PORT, "--http-listen", "off"]
+    command = [sys.executable, "-m", "pdp", "serve", "--config", "pdp.yaml", *addresses, *flags]
+    return running(command, folder / "pdp.log", '"serving"')
+
+
+def pdp_admin(folder, *arguments):
+    """Run `pdp admin` against the sidecar that runs in the folder, and return what it printed."""
+    serving = next(line for line in (folder / "pdp.log").read_text().splitlines() if '"serving"' in line)
+    command = [sys.executable, "-m", "pdp", "admin", *arguments, "--server", json.loads(serving)["admin_listen"]]
+    return subprocess.check_output(command, cwd=folder, env=_environ(), text=True)
 
 
 def envoy(folder):
     command = [ENVOY, "-c", "envoy.yaml", "--concurrency", "1", "--disable-hot-restart"]
-    return _running(command, folder / "envoy.log", "starting main dispatch loop", "starting workers")
+    return running(command, folder / "envoy.log", "starting main dispatch loop", "starting workers")
 
 
 @contextmanager
-def _running(command, log, *ready_lines):
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("PDP_")}
+def running(command, log, *ready_lines):
     with log.open("w") as output:
-        process = subprocess.Popen(
-            command, cwd=log.parent, env=environ | {"PROVIDER_API_KEY": PROVIDER_KEY}, stdout=output, stderr=output
-        )
+        process = subprocess.Popen(command, cwd=log.parent, env=_environ(), stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while not all(line in log.read_text() for line in ready_lines):
@@ -52,3 +59,8 @@ def _running(command, log, *ready_lines):
     finally:
         process.terminate()
         process.wait()
+
+
+def _environ():
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PDP_")}
+    return inherited | {"PROVIDER_API_KEY": PROVIDER_KEY}

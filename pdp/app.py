@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 _STOP_SECONDS = 4.5
 # A check carries the whole prompt.
 _ENVOY_REQUEST_BYTES = 32 * 1024 * 1024
-_ENVOY_ENFORCES = {Dimension.MODEL_ACCESS, Dimension.RPM}
+_ENVOY_ENFORCES = {Dimension.MODEL_ACCESS, Dimension.RPM, Dimension.SCOPED_LIMITS}
 
 
 class App:
@@ -61,10 +61,13 @@ class App:
         database: Database | None = None,
         *,
         envoy: bool = False,
+        envoy_proc: bool = False,
     ) -> None:
         config = self._config = settings.config
         if envoy:
             _check_envoy(config)
+        if envoy_proc:
+            _check_envoy_proc(config)
         self.files = FileChannel(settings.loader(), settings.deployment, clock)
         holder = self.files.holder
         database = database or _open_database(config)
@@ -85,7 +88,7 @@ class App:
         self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)
         self.presence = Presence(self.state, bool(config.alerts), self.watch)
         self.state.warners.append(self.presence.alert_warnings)
-        self.local = self._local_listener() if config.local_listen else None
+        self.local = self._local_listener(envoy_proc) if config.local_listen else None
         self._listeners: list[Listener | LocalListener] = [
             each for each in (self.decisions, self.admin, self.local) if each
         ]
@@ -176,11 +179,16 @@ class App:
             listener.router.add_handlers(SERVICE, handlers)
         return listener
 
-    def _local_listener(self) -> "LocalListener":
+    def _local_listener(self, envoy_proc: bool) -> "LocalListener":
         # Imported here, so that a sidecar without one does not hold it in memory.
         from pdp.server.local.listener import LocalListener
 
-        return LocalListener(self.engine.methods, self._metrics)
+        listener = LocalListener(self.engine.methods, self._metrics)
+        if envoy_proc:
+            from pdp.server.envoy.processor import Processor
+
+            listener.add(Processor(self.engine, self._metrics, self._config.envoy).stream())
+        return listener
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
         listener = Listener(self._metrics)
@@ -201,12 +209,24 @@ def _check_envoy(config: Config) -> None:
     if beyond := [dimension for dimension in config.enforces if dimension not in _ENVOY_ENFORCES]:
         raise Invalid(
             f"--envoy cannot enforce {', '.join(beyond)}, because Envoy's filter never sees the response: "
-            "put `enforces: [modelAccess, rpm]` in the config file, or set PDP_ENFORCES=modelAccess,rpm"
+            "use --envoy-proc, put `enforces: [modelAccess, rpm]` in the config file, "
+            "or set PDP_ENFORCES=modelAccess,rpm"
         )
+    _check_envoy_extra("--envoy")
+
+
+def _check_envoy_proc(config: Config) -> None:
+    if not config.local_listen:
+        raise Invalid("--envoy-proc serves on the local listener, which is off: give --local-listen unix:pdp.sock")
+    _check_envoy_extra("--envoy-proc")
+
+
+def _check_envoy_extra(flag: str) -> None:
     try:
         import_module("envoy.service.auth.v3.external_auth_pb2")
+        import_module("pdp.server.envoy.bodies")
     except ImportError:
-        raise Invalid("--envoy needs the envoy extra: in the checkout, run pip install '.[envoy]'") from None
+        raise Invalid(f"{flag} needs the envoy extra: in the checkout, run pip install '.[envoy]'") from None
 
 
 def _open_database(config: Config) -> Database:

@@ -191,11 +191,19 @@ def _one_way_a_receiver(entries: list[AlertEntry]) -> list[AlertEntry]:
 class Envoy(Strict):
     team_claim: Text = Field("", description="The verified JWT claim that holds the team.")
     user_claim: Text = Field("", description="The verified JWT claim that holds the user.")
+    groups_claim: Text = Field("", description="The verified JWT claim that lists the caller's groups.")
     team_header: Text = Field("", description="A trusted header that holds the team.")
     user_header: Text = Field("", description="A trusted header that holds the user.")
+    groups_header: Text = Field("", description="A trusted header that lists the groups, with commas.")
     require_team: bool = Field(True, description="Deny callers that have no team.")
     passes: list[Annotated[str, AfterValidator(_route)]] = Field(
-        ["GET /v1/models"], alias="pass", description="Requests that need no model, as METHOD PATH."
+        ["GET /v1/models"], alias="pass", description="Calls let through unmetered, as METHOD PATH. May end in *."
+    )
+    credential: Annotated[Name | None, NotNull] = Field(
+        None, description="The name of the provider's credential, for usage caps. Never the secret."
+    )
+    default_output_tokens: Annotated[int, Field(gt=0, le=1_000_000), AsWhole] = Field(
+        4096, description="The output that is reserved for a call that sets no limit of its own."
     )
 
 
@@ -245,7 +253,7 @@ class Config(Strict):
         [], max_length=100, description="Who is told when a budget fills up or a lease is forfeited."
     )
     team_metrics: bool = Field(False, description="Add each team's spend and budget to an admin server's metrics.")
-    envoy: Envoy = Field(default_factory=Envoy, description="How `pdp serve --envoy` reads requests.")
+    envoy: Envoy = Field(default_factory=Envoy, description="How requests from Envoy are read.")
     serving: Annotated[dict[str, Annotated[int, AsWhole]], AfterValidator(check_overrides), EmptyIfNull] = Field(
         {}, description="This deployment's values of the serving settings."
     )

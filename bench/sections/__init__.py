@@ -6,6 +6,7 @@ from bench.sections import (
     database,
     diff,
     edit,
+    envoy,
     groups,
     idle,
     litellm,
@@ -34,5 +35,6 @@ SECTIONS = {
         replay,
         diff,
         litellm,
+        envoy,
     )
 }

@@ -61,6 +61,9 @@ def serve(
         str | None, Option(metavar="PATH", help="Log decisions here; - is standard output.")
     ] = None,
     envoy: Annotated[bool, Option("--envoy", help="Also answer Envoy's ext_authz checks.")] = False,
+    envoy_proc: Annotated[
+        bool, Option("--envoy-proc", help="Serve Envoy's ext_proc filter on the local listener.")
+    ] = False,
 ) -> None:
     """Run the sidecar. Flags win over PDP_* variables, then the config file."""
     # Through a pipe: Python runs handlers only in the main thread, which a signal does not always wake.
@@ -77,7 +80,7 @@ def serve(
     logs.configure()
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     settings = load_settings(config, flags, os.environ)
-    app = App(settings, os.environ, envoy=envoy)
+    app = App(settings, os.environ, envoy=envoy, envoy_proc=envoy_proc)
     _migrate_in_child(app.state.database, settings.config.database_url)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)

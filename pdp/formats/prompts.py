@@ -30,9 +30,9 @@ DECIDING_KEYS = frozenset(
     ("model", "tools", "moderation", "stream", "stream_options", "service_tier", "serviceTier", "speed")
 ).union(FALLBACK_KEYS, _OUTPUT_KEYS, _ANSWERS_KEYS, _SETTINGS_KEYS)
 
-_MODEL_KEYS = frozenset(map("".join, product(*zip("model", "MODEL", strict=True))))
+_MODEL_KEYS = frozenset(map("".join, product(*zip("model", "MODEL", strict=True)))) | {"modelName", "model_name"}
 # Below one of these, "model" chooses a model to run. Elsewhere it only records one that ran.
-_CHOOSING_KEYS = frozenset(("tools", "tool", "moderation", "svg"))
+_CHOOSING_KEYS = frozenset(("tools", "tool", "moderation", "svg", "routingConfig", "routing_config"))
 # The application's own JSON, such as a tool's schema or arguments, where no key means anything to the provider.
 _DATA_KEYS = frozenset(
     (
@@ -41,14 +41,16 @@ _DATA_KEYS = frozenset(
         *("responseSchema", "responseJsonSchema"),
     )
 )
-_MEDIA_KEYS = frozenset(("inlineData", "inline_data", "fileData", "file_data", "bytes", "s3Location", "image_url"))
+_MEDIA_KEYS = frozenset(
+    ("inlineData", "inline_data", "fileData", "file_data", "bytes", "s3Location", "image_url", "audio_url")
+)
 _MEDIA_TYPES = frozenset(
     (
         *("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"),
-        *("audio_url", "input_audio", "video_url", "file", "input_file", "base64"),
+        *("audio_url", "input_audio", "video_url", "file", "input_file", "document"),
     )
 )
-_SPECIAL_KEYS = _MODEL_KEYS | _MEDIA_KEYS | {"audio_url"}
+_SPECIAL_KEYS = _MODEL_KEYS | _CHOOSING_KEYS | _DATA_KEYS | _MEDIA_KEYS
 _STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
 
 _SAMPLES, _SAMPLE_CHARS = 32, 512
@@ -62,6 +64,8 @@ class OtherModel(NamedTuple):
     fallback: bool
     # Its own limit, if it has one.
     max_output: int | None = None
+    # Moderation is not billed.
+    free: bool = False
 
 
 class Prompt(NamedTuple):
@@ -91,7 +95,10 @@ def read_prompt(body: Mapping[str, Any]) -> Prompt:
             for entry in _fallbacks(value):
                 walk.name(entry.get("model"), entry, key, fallback=True)
         elif key not in ("model", "metadata"):
+            first = len(walk.models)
             walk.visit(value, key in _CHOOSING_KEYS)
+            if key == "moderation":
+                walk.models[first:] = [other._replace(free=True) for other in walk.models[first:]]
     settings = [body, *(body[key] for key in _SETTINGS_KEYS if isinstance(body.get(key), dict))]
     answers = max(_largest(place, _ANSWERS_KEYS) for place in settings) or 1
     if isinstance(prompts := body.get("prompt"), list) and prompts and not isinstance(prompts[0], int):
@@ -99,7 +106,7 @@ def read_prompt(body: Mapping[str, Any]) -> Prompt:
     preamble = _TOOL_PREAMBLE_TOKENS if body.get("tools") or body.get("toolConfig") else 0
     tier = tier_in(body)
     return Prompt(
-        walk.tokens + text_tokens("".join(walk.texts)) + preamble,
+        walk.all_tokens() + preamble,
         max(_largest(place, _OUTPUT_KEYS) for place in settings) or None,
         answers,
         "" if tier == "standard" else tier,
@@ -138,39 +145,55 @@ def tier_in(fields: Mapping[str, Any]) -> str:
 class _Walk:
     def __init__(self) -> None:
         self.texts: list[str] = []
-        # For all but the texts.
+        self.data: list[Any] = []
+        # For all but the texts and the data.
         self.tokens = 0
         self.models: list[OtherModel] = []
         self.unchecked = ""
 
     def visit(self, root: Any, choosing: bool) -> None:
-        add_text, pending = self.texts.append, [(root, choosing)]
-        while pending:
-            value, choosing = pending.pop()
+        """A long conversation has thousands of parts, so the common steps come first and make no calls."""
+        add_text, pending = self.texts.append, [root]
+        for value in pending:
             if isinstance(value, dict):
-                if not choosing and _is_media(value):
+                kind = value.get("type")
+                if type(kind) is str and kind in _MEDIA_TYPES and not choosing and _is_media(value):
                     self.tokens += MEDIA_PART_TOKENS
                     continue
                 self.tokens += _TOKENS_PER_OBJECT
                 for key, inner in value.items():
-                    if key in _SPECIAL_KEYS and inner is not None:
-                        if key not in _MODEL_KEYS:
-                            self.tokens += MEDIA_PART_TOKENS
-                        elif choosing:
-                            self.name(inner, value, key, fallback=False)
-                    elif isinstance(inner, str):
+                    if key in _SPECIAL_KEYS:
+                        self._special(value, key, choosing, pending)
+                    elif type(inner) is str:
                         add_text(inner)
-                    elif key in _DATA_KEYS:
-                        with suppress(RecursionError, TypeError, ValueError):
-                            add_text(_encode(inner))
                     else:
-                        pending.append((inner, choosing or key in _CHOOSING_KEYS))
+                        pending.append(inner)
             elif isinstance(value, list):
-                pending += [(item, choosing) for item in reversed(value)]
+                pending += value
             elif isinstance(value, str):
                 add_text(value)
             else:
                 self.tokens += 1
+
+    def _special(self, owner: Mapping[str, Any], key: str, choosing: bool, pending: list[Any]) -> None:
+        if (value := owner[key]) is None:
+            return
+        if key in _DATA_KEYS:
+            (self.texts if isinstance(value, str) else self.data).append(value)
+        elif key in _MEDIA_KEYS:
+            self.tokens += MEDIA_PART_TOKENS
+        elif key in _MODEL_KEYS:
+            if choosing:
+                self.name(value, owner, key, fallback=False)
+        elif choosing:
+            pending.append(value)
+        else:
+            self.visit(value, choosing=True)
+
+    def all_tokens(self) -> int:
+        with suppress(RecursionError, TypeError, ValueError):
+            self.texts.append(_encode(self.data) if self.data else "")
+        return self.tokens + text_tokens("".join(self.texts))
 
     def name(self, model: Any, owner: Mapping[str, Any], key: str, *, fallback: bool) -> None:
         if isinstance(model, str) and model:
@@ -180,11 +203,10 @@ class _Walk:
 
 
 def _is_media(part: Mapping[str, Any]) -> bool:
-    kind = part.get("type")
-    if kind == "document" and isinstance(source := part.get("source"), dict):
-        return source.get("type") not in ("text", "content")
-    # A part that also has tools must not hide their models.
-    return isinstance(kind, str) and kind in _MEDIA_TYPES and _CHOOSING_KEYS.isdisjoint(part)
+    """A document may be plain text. And a part that also has tools must not hide their models."""
+    source = part.get("source")
+    is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
+    return not is_text and _CHOOSING_KEYS.isdisjoint(part)
 
 
 def _fallbacks(entries: Any) -> Iterator[Mapping[str, Any]]:

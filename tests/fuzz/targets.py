@@ -18,13 +18,15 @@ from pdp.core.serving import export_document, import_document
 from pdp.policy.fields import duration_seconds, whole_number
 from pdp.policy.parse import parse
 from pdp.policy.problems import Problem, Refused
-from pdp.server.envoy.request import read
+from pdp.server.envoy.check import head_of, read
 from pdp.settings import load_settings
 from pdp.store import audit, teams
 from pdp.store.pages import Page
 from pdp.store.tables import metadata
+from tests.support.snapshots import snapshot_of
 
 LONGEST_MESSAGE = 2000
+_NO_POLICIES = snapshot_of()
 
 POLICY = b"""\
 apiVersion: inferplane.dev/v1alpha1
@@ -157,9 +159,10 @@ def envoy_request(data):
         for key, _, value in (line.partition(b": ") for line in lines)
     ]
     http = {"method": method, "path": path, "header_map": {"headers": headers}, "raw_body": body}
-    team, _, model = read(CheckRequest(attributes={"request": {"http": http}}), Envoy(teamHeader="x-team"))
-    assert team and team.isprintable()
-    assert model.isprintable() if model else (method, path.partition("?")[0]) == ("GET", "/v1/models")
+    request = CheckRequest(attributes={"request": {"http": http}})
+    asked = read(request, head_of(request), Envoy(teamHeader="x-team"), _NO_POLICIES)
+    assert asked.caller.team and asked.caller.team.isprintable()
+    assert asked.model.isprintable() if asked.model else method in ("GET", "DELETE") or "/cancel" in path
 
 
 TARGETS = {
@@ -176,5 +179,7 @@ TARGETS = {
         b"POST /model/us.big%3A0/invoke\nx-team: ml\ncontent-length: 2\n\n{}",
         b'POST /v1beta/models/big:generateContent\nx-team: ml\n\n{"model": "models/big"}',
         b"GET /v1/models\nx-team: ml",
+        b"POST /v1/images/edits\nx-team: ml\ncontent-type: multipart/form-data; boundary=b\n\n"
+        b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nbig\r\n--b--\r\n',
     ],
 }

@@ -1,10 +1,12 @@
 """Reading a CheckRequest, and the service without Envoy in front."""
 
+import gzip
 import json
 import subprocess
 import sys
 
 import pytest
+import zstandard
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 
 from harness.sidecars import run_pdp, status, write_setup
@@ -13,11 +15,15 @@ from pdp.client.channel import open_channel
 from pdp.config import Envoy
 from pdp.core.errors import Exhausted, Invalid
 from pdp.live.metering import LiveMeter
-from pdp.server.envoy.request import read
+from pdp.server.envoy import check as service
+from pdp.server.envoy.bodies import MAX_BODY_BYTES, MAX_FORM_PARTS
 from pdp.server.lanes import Lane
 from pdp.settings import load_settings
+from tests.support.snapshots import snapshot_of
 
 CHECK = "/envoy.service.auth.v3.Authorization/Check"
+NAMED = b"Content-Disposition: form-data; name="
+MODEL = (NAMED + b'"model"', b"a")
 
 
 def check(body=b"", path="/v1/chat/completions", method="POST", headers=None, claims=(), **route):
@@ -27,6 +33,20 @@ def check(body=b"", path="/v1/chat/completions", method="POST", headers=None, cl
     for index, payload in enumerate(claims):
         request.attributes.metadata_context.filter_metadata["envoy.filters.http.jwt_authn"][str(index)] = payload
     return request
+
+
+def read(request, settings):
+    asked = service.read(request, service.head_of(request), settings, snapshot_of())
+    return asked.caller.team, asked.caller.user, asked.model or None
+
+
+def form(*parts, end=b"--b--\r\n"):
+    body = b"".join(b"--b\r\n%s\r\n\r\n%s\r\n" % part for part in parts) + end
+    return check(body, "/v1/images/edits", headers={"content-type": "multipart/form-data; boundary=b"})
+
+
+def packed(body, encoding):
+    return check(body, headers={"content-encoding": encoding})
 
 
 @pytest.mark.parametrize(
@@ -46,6 +66,13 @@ def check(body=b"", path="/v1/chat/completions", method="POST", headers=None, cl
         (check({"model": "models/a"}, "/v1beta/models/a:streamGenerateContent?alt=sse"), "a"),
         (check({}, "/v1/projects/p/locations/l/publishers/anthropic/models/a@1:rawPredict"), "a@1"),
         (check({"model": "a"}, "/openai/deployments/a/chat/completions?api-version=1"), "a"),
+        (check({"model": "b"}, "/openai/deployments/a/chat/completions"), "a"),
+        (check({"model": "a"}, "/v1/projects/p/locations/l/endpoints/openapi/chat/completions"), "a"),
+        (check({"model": "a"}, "/api/generate"), "a"),
+        (check({"model": "a", "input": "half an emoji: \ud83d"}), "a"),
+        (form(MODEL, *[(NAMED + b"image; filename=a.png; filename*=utf-8''a.png", b"\xff")] * 2), "a"),
+        (packed(zstandard.compress(b'{"model":') + zstandard.compress(b'"a"}'), "zstd"), "a"),
+        (check(path="/v1/responses/resp_1", method="DELETE"), None),
         (check(path="/v1/models?limit=5", method="GET"), None),
     ],
 )
@@ -64,17 +91,30 @@ def test_the_model_is_found(asked, model):
         (check([["model", "a"]]), "not a JSON object"),
         (check(b"[" * 100_000), "not a JSON object"),
         (check('{"model": "a"}'.encode("utf-16")), "not a JSON object"),
-        (check({"model": "a", "tools": [{"type": "advisor", "model": "b"}]}), "other models"),
+        (check({"model": "a", "tools": [{"type": "advisor", "model": ["b"]}]}), "by its name"),
+        (form(MODEL, MODEL), "more than once"),
+        (form(MODEL, (NAMED + b'"MODEL"', b"b")), "lower case"),
+        (form(MODEL, (NAMED + b'"x"; name="model"', b"b")), "one plain name"),
+        (form((MODEL[0] + b"\r\nContent-Transfer-Encoding: base64", b"Yg==")), "one plain name"),
+        (form((MODEL[0] + b'; filename="m"', b"a")), "as a string"),
+        (form(MODEL, (NAMED + b'"x"', b"\n--b\n" + MODEL[0] + b"\n\nb")), "not cleanly divided"),
+        (form(MODEL, end=b""), "not cleanly divided"),
+        (form(*[(NAMED + b'"x[]"', b"")] * (MAX_FORM_PARTS + 1)), "limit of 1,000 parts"),
+        (packed(gzip.compress(b" " * (MAX_BODY_BYTES + 1), 1), "gzip"), "expands past the limit of 32 MiB"),
+        (packed(zstandard.compress(b" " * 2**20) * 100_000, "zstd"), "expands past the limit of 32 MiB"),
+        (packed(gzip.compress(b'{"model": "a"}') + gzip.compress(b'{"model": "b"}'), "gzip"), "one whole gzip"),
+        (packed(gzip.compress(b'{"model": "a"}')[:-1], "gzip"), "one whole gzip"),
+        (packed(b'{"model": "a"}', "zstd"), "one whole zstd"),
+        (check(path="/v1/models/a", method="GET", headers={"upgrade": "websocket"}), "envoy.pass"),
         (check({"model": "a"}, headers={"content-type": "application/json; charset=utf-7"}), "content-type"),
         (check({"model": "a"}, "/bedrock/model/b/invoke"), "not known"),
         (check({"model": "a"}, "/model/b/invoke/"), "not known"),
         (check({"model": "a"}, "/%6dodel/b/invoke"), "not known"),
         (check({"model": "a"}, "//model/b/invoke"), "plain form"),
         (check({}, "/model/a%252Fb/invoke"), "plain form"),
-        (check({"model": "a"}, "/openai/deployments/b/chat/completions"), "two models"),
         (check({}, "/v1/chat/completions?model=a"), "names no model"),
         (check({"model": "a"}, "/v1/files", "GET"), "names no model"),
-        (check(path="/v1/models/../files", method="GET"), "names no model"),
+        (check(path="/v1/models/../files", method="GET"), "plain form"),
         (check(path="/model/a/invoke", headers={"content-length": "9"}), "with_request_body"),
         (check(path="/v1/models", method="GET", team=""), "no team"),
     ],
@@ -111,7 +151,7 @@ def test_every_failure_is_a_denial_that_is_counted_and_logged(tmp_path, monkeypa
         return response.denied_response.status.code or 200, response.denied_response.body
 
     def raising(error):
-        def fail(*_):
+        def fail(*_, **__):
             raise error
 
         return fail

@@ -12,3 +12,10 @@ spec:
     - name: pace
       failurePolicy: FailOpen
       rate: {rpm: 120}
+    - name: month
+      failurePolicy: FailClosed
+      budget: {limitUSD: 500, hardCap: true}
+    - name: each-day
+      per: user
+      failurePolicy: FailClosed
+      budget: {limitUSD: 5, period: CalendarDay, hardCap: true, adminContact: "#llm-help"}

@@ -1,1 +1,1 @@
-"""Envoy's ext_authz service. Its modules need the `envoy` extra, so only `pdp serve --envoy` imports them."""
+"""Envoy's ext_proc and ext_authz services. They need the `envoy` extra, so only their flags import them."""

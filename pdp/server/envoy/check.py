@@ -1,31 +1,30 @@
-"""Authorization/Check. Envoy can be set to read an RPC error as "allowed", so every failure is a denial."""
+"""ext_authz: Authorization/Check. It never sees an answer, so it takes no ticket."""
 
-import json
-import logging
-from math import ceil
+import re
 from time import perf_counter
 from typing import Any
 
 import grpc
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse  # type: ignore[import-untyped]
-from google.protobuf.message import DecodeError
 
 from pdp.config import Envoy
-from pdp.core.errors import Exhausted, Invalid, Unavailable
+from pdp.core.errors import Invalid
+from pdp.core.snapshot import Snapshot
 from pdp.engine.engine import Engine
 from pdp.engine.methods import awaited
-from pdp.engine.records import DecisionRecord
-from pdp.server.envoy.request import headers_of, read
+from pdp.formats.routes import Api, Kind
+from pdp.server.envoy.bodies import is_json
+from pdp.server.envoy.identity import Sources, caller_of
+from pdp.server.envoy.refusals import Refusal, refusal_for, refusal_of
+from pdp.server.envoy.request import RUNS_A_MODEL, Head, admit_request, headers_of, read_content
 from pdp.server.lanes import Lane
 from pdp.server.metrics import Metrics
-from pdp.v1.decision_pb2 import Caller, Reason
 from pdp.v1.meter_pb2 import AdmitRequest
-
-log = logging.getLogger(__name__)
 
 SERVICE = "envoy.service.auth.v3.Authorization"
 _METHOD = "Check"
-_ERROR_TYPES = {403: "permission_error", 429: "rate_limit_error"}
+# These run models that the request does not name, so a model in the body proves nothing.
+_RUNS_OTHER_MODELS = re.compile(r"/(batches|fine_tuning|realtime)(/|$)")
 
 
 class Authorization:
@@ -46,59 +45,59 @@ class Authorization:
         return {_METHOD: grpc.unary_unary_rpc_method_handler(check, None, CheckResponse.SerializeToString)}
 
     def check(self, data: bytes) -> Any:
-        request = CheckRequest()
+        api = Api.CHAT
         try:
             request = CheckRequest.FromString(data)
+            head = head_of(request)
+            api = head.route.api
             self._lane.check()
-            return self._decide(request)
-        except (Invalid, DecodeError) as error:
-            cause = error if isinstance(error, Invalid) else "it is not a valid CheckRequest"
-            return self._refuse(request, 403, "invalid_request", f"The request is refused: {cause}.")
-        except (Exhausted, Unavailable) as error:
-            return self._refuse(request, 503, "overloaded", f"The request cannot be checked: {error}.", 1)
-        except Exception:
-            log.exception("a check failed unexpectedly")
-            return self._refuse(request, 503, "internal_error", "The check failed; see the sidecar's log.")
+            if head.is_preflight:
+                self._engine.recorder.count(_METHOD, True, "passed")
+                return _allowed()
+            asked = read(request, head, self._settings, self._engine.state.holder.snapshot)
+            admission = awaited(self._engine.metering.Admit(asked, method=_METHOD, wants_ticket=False))
+            return _allowed() if admission.allowed else _denied(refusal_of(api, admission))
+        except Exception as error:
+            return _denied(refusal_for(error, api, self._engine, _METHOD))
 
-    def _decide(self, request: Any) -> Any:
-        team, user, model = read(request, self._settings)
-        if model is None:
-            self._engine.recorder.count(_METHOD, True, "passed")
-            return _allowed()
-        asked = AdmitRequest(caller=Caller(team=team, user=user), model=model)
-        admission = awaited(self._engine.metering.Admit(asked, method=_METHOD, wants_ticket=False))
-        if admission.allowed:
-            return _allowed()
-        reason = Reason.Name(admission.reason).removeprefix("REASON_").lower()
-        wait = admission.retry_after.ToMilliseconds() / 1000 if admission.HasField("retry_after") else None
-        return _denied(request, admission.http_status, reason, admission.message, wait)
 
-    def _refuse(self, request: Any, status: int, reason: str, message: str, retry_after: int | None = None) -> Any:
-        record = DecisionRecord(method=_METHOD, allowed=False, reason=reason, message=message)
-        self._engine.recorder.record(self._engine.state.holder.snapshot, record)
-        return _denied(request, status, reason, message, retry_after)
+def head_of(request: Any) -> Head:
+    http = request.attributes.request.http
+    # With encode_raw_headers, Envoy sends a list in place of the map.
+    return Head.of(http.method, http.path, {**http.headers, **headers_of(http.header_map.headers)})
+
+
+def read(request: Any, head: Head, settings: Envoy, snapshot: Snapshot) -> AdmitRequest:
+    """Raises Invalid, with the reason to deny it."""
+    attributes, headers = request.attributes, head.headers
+    sources = Sources(attributes.context_extensions, attributes.metadata_context.filter_metadata, headers)
+    caller = caller_of(sources, settings, snapshot)
+    head.check_path(settings)
+    # Nothing is charged, so a POST to a path that is not known can be checked by the model in its body.
+    unknown = head.route.kind is Kind.OTHER and head.method == "POST"
+    if unknown and _RUNS_OTHER_MODELS.search(head.path) and not head.is_listed(settings):
+        raise head.unlisted("is not a kind of call that can be checked")
+    content = None
+    if head.route.kind in RUNS_A_MODEL or (unknown and (is_json(headers) or not head.is_listed(settings))):
+        body = attributes.request.http.raw_body or attributes.request.http.body.encode()
+        if headers.get("x-envoy-auth-partial-body", "false") != "false":
+            raise Invalid("the body is larger than the gateway can check")
+        if not body and headers.get("content-length", "0") != "0":
+            raise Invalid("the gateway did not pass the body on: its ext_authz filter needs with_request_body")
+        content = read_content(head, body)
+    return admit_request(head, caller, content, settings)
 
 
 def _allowed() -> Any:
     return CheckResponse(status={"code": grpc.StatusCode.OK.value[0]}, ok_response={})
 
 
-def _denied(request: Any, status: int, reason: str, message: str, retry_after: float | None) -> Any:
-    http = request.attributes.request.http
-    error = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}
-    body: dict[str, Any]
-    if "anthropic-version" in headers_of(http) or http.path.startswith("/v1/messages"):
-        body = {"type": "error", "error": error}
-    else:
-        body = {"error": {**error, "param": None, "code": reason}}
-    headers = {"content-type": "application/json"}
-    if retry_after is not None:
-        headers["retry-after"] = str(max(1, ceil(retry_after)))
+def _denied(refusal: Refusal) -> Any:
     return CheckResponse(
         status={"code": grpc.StatusCode.PERMISSION_DENIED.value[0]},
         denied_response={
-            "status": {"code": status},
-            "headers": [{"header": {"key": key, "value": value}} for key, value in headers.items()],
-            "body": json.dumps(body),
+            "status": {"code": refusal.status},
+            "headers": [{"header": {"key": key, "value": value}} for key, value in refusal.headers.items()],
+            "body": refusal.body,
         },
     )

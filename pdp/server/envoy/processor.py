@@ -1,0 +1,267 @@
+"""ext_proc: ExternalProcessor/Process. Envoy opens one stream for each HTTP request, and waits at every step:
+
+    request headers -> request body -> response headers -> response body, chunk by chunk
+
+A refusal may answer any step. When the client leaves, or the sidecar stops, the stream just ends.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest  # type: ignore[import-untyped]
+from prometheus_client import Counter
+
+from pdp.config import Envoy
+from pdp.core.errors import Invalid, Unavailable
+from pdp.core.models import MAX_MODELS
+from pdp.core.names import check_name
+from pdp.engine.engine import Engine
+from pdp.formats.charges import Charger
+from pdp.formats.headers import readings_in
+from pdp.formats.routes import Api, Kind
+from pdp.server.envoy import messages, tickets
+from pdp.server.envoy.bodies import MAX_BODY_BYTES
+from pdp.server.envoy.identity import Sources, caller_of
+from pdp.server.envoy.refusals import Refusal, refusal_for, refusal_of, standing_headers
+from pdp.server.envoy.relays import ListRelay, Relay, UsageRelay, asking_for_usage
+from pdp.server.envoy.request import RUNS_A_MODEL, Content, Head, admit_request, headers_of, read_content
+from pdp.server.envoy.tickets import OpenCall
+from pdp.server.local.calls import Stream
+from pdp.server.metrics import Metrics
+from pdp.v1.decision_pb2 import FilterModelsRequest
+from pdp.v1.meter_pb2 import AdmitRequest, AdmitResponse
+
+SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
+MAX_OPEN_CALLS = 16_384
+_METHOD = "Process"
+# A larger body is read in a thread, so that other streams go on meanwhile.
+_SHORT_BODY_BYTES = 1024 * 1024
+# How long a fetched response waits for the database.
+_CORRECTION_SECONDS = 2
+_WARNING_SECONDS = 600
+_HANG_UP = messages.refuse(Refusal(429, {}, ""))
+
+
+class Processor:
+    def __init__(self, engine: Engine, metrics: Metrics, settings: Envoy) -> None:
+        self.engine, self.settings = engine, settings
+        self.charger = Charger()
+        self.corrections = ThreadPoolExecutor(1, "corrections")
+        self.observe = metrics.timer(_METHOD)
+        self.unread = Counter(
+            "pdp_envoy_unread_answers",
+            "Whole answers with no readable usage, charged as estimated.",
+            ["kind"],
+            registry=metrics.registry,
+        )
+        # What was found wrong with Envoy's set-up, and when it last was.
+        self._faults: dict[str, float] = {}
+        engine.state.warners.append(self._warnings)
+
+    def warn(self, fault: str) -> None:
+        self._faults[fault] = self.engine.state.clock.time()
+
+    def _warnings(self) -> Iterator[str]:
+        since = self.engine.state.clock.time() - _WARNING_SECONDS
+        return (fault for fault, seen in list(self._faults.items()) if seen > since)
+
+    def stream(self) -> Stream:
+        return Stream(SERVICE, _METHOD, ProcessingRequest, self.process, MAX_BODY_BYTES, MAX_OPEN_CALLS)
+
+    async def process(self, steps: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+        """It returns only when Envoy has nothing more to ask: after a clean end, Envoy carries on by itself."""
+        exchange = _Exchange(self)
+        try:
+            async for step in steps:
+                if step.HasField("response_body") and exchange.answering:
+                    response = exchange.response_body(body := step.response_body)
+                    if not body.end_of_stream:
+                        yield response
+                        continue
+                    await exchange.answered()
+                    yield response
+                    return
+                response = await exchange.take(step)
+                yield response
+                if messages.is_last(response):
+                    return
+                exchange.let_through = True
+                del step, response
+        finally:
+            exchange.close()
+
+
+class _Exchange:
+    """One HTTP request and its answer."""
+
+    def __init__(self, processor: Processor) -> None:
+        self.answering = False
+        # Envoy has been given the newest answer. Until then, an admitted call cannot have reached the provider.
+        self.let_through = False
+        self._processor, self._engine, self._settings = processor, processor.engine, processor.settings
+        self._head: Head | None = None
+        self._awaits_body = False
+        self._credential = ""
+        self._standing: dict[str, str] = {}
+        self._relay = Relay()
+
+    async def take(self, step: Any) -> Any:
+        name, started = step.WhichOneof("request"), perf_counter()
+        try:
+            if self._head is None:
+                return await self._request_headers(step)
+            if name == "request_body" and self._awaits_body:
+                return await self._request_body(self._head, step.request_body.body)
+            if name == "response_headers":
+                return await self._response_headers(step.response_headers)
+            if name == "response_body":
+                raise self._misconfigured("it needs response_header_mode: SEND")
+            return messages.proceed(name)
+        except Exception as error:
+            api = self._head.route.api if self._head else Api.CHAT
+            return messages.refuse(refusal_for(error, api, self._engine, _METHOD))
+        finally:
+            self._processor.observe(perf_counter() - started)
+
+    def response_body(self, body: Any) -> Any:
+        relay, chunk = self._relay, body.body
+        if isinstance(relay, OpenCall) and relay.stopped:
+            return messages.proceed("response_body", body=b"") if body.end_of_stream else _HANG_UP
+        passed = relay.forward(chunk, body.end_of_stream)
+        return messages.SAME_CHUNK if passed == chunk else messages.proceed("response_body", body=passed)
+
+    async def answered(self) -> None:
+        """Before the client has the answer's end, so that its next call finds this one charged."""
+        relay = self._relay
+        if isinstance(relay, OpenCall):
+            if (charge := relay.settle()) and charge.estimated and not charge.reference and self._head:
+                self._processor.unread.labels(self._head.route.kind.name.lower()).inc()
+        elif isinstance(relay, UsageRelay) and relay.answer.final and relay.answer.background_id:
+            correction = self._processor.corrections.submit(tickets.correct, self._engine, relay.answer)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.wrap_future(correction), _CORRECTION_SECONDS)
+
+    def close(self) -> None:
+        if isinstance(self._relay, OpenCall):
+            self._relay.settle(reached_provider=self.let_through)
+
+    async def _request_headers(self, step: Any) -> Any:
+        headers, route = headers_of(step.request_headers.headers.headers), messages.route_values(step)
+        head = self._head = Head.of(headers.get(":method", ""), headers.get(":path", ""), headers)
+        if fault := messages.setup_fault(step):
+            raise self._misconfigured(fault)
+        if step.HasField("response_headers"):
+            # An earlier filter has answered, as jwt_authn does to a bad token.
+            return messages.SAME_HEADERS
+        if head.is_preflight:
+            self._engine.recorder.count(_METHOD, True, "passed")
+            return messages.UNWATCHED
+        sources = Sources(route, step.metadata_context.filter_metadata, headers)
+        self._caller = caller_of(sources, self._settings, self._engine.state.holder.snapshot)
+        self._credential = route.get("credential") or self._settings.credential or ""
+        head.check_path(self._settings)
+        kind = head.route.kind
+        if kind in RUNS_A_MODEL:
+            if step.request_headers.end_of_stream:
+                raise Invalid("it has no body, and so names no model")
+            self._awaits_body = True
+            return messages.WATCHED
+        if kind is Kind.OTHER and not head.is_listed(self._settings):
+            raise head.unlisted("is not a kind of call that can be metered")
+        admission = await self._admit(admit_request(head, self._caller, None, self._settings))
+        if not admission.allowed:
+            return messages.refuse(refusal_of(head.route.api, admission))
+        if kind is Kind.OTHER:
+            return messages.UNWATCHED
+        self._relay = ListRelay(self._allowed) if kind is Kind.MODEL_LIST else UsageRelay()
+        return messages.WATCHED
+
+    async def _request_body(self, head: Head, body: bytes) -> Any:
+        self._awaits_body = self.let_through = False
+        if len(body) > _SHORT_BODY_BYTES or "content-encoding" in head.headers:
+            content = await asyncio.to_thread(read_content, head, body)
+        else:
+            content = read_content(head, body)
+        request, kind = admit_request(head, self._caller, content, self._settings), head.route.kind
+        default_output = 0 if kind is Kind.EMBEDDING else self._settings.default_output_tokens
+        if kind is not Kind.TOKEN_COUNT and content.model is not None:
+            request.credential, request.want_limits = self._credential, True
+            tickets.add_estimates(request, content.prompt, default_output)
+        admission = await self._admit(request)
+        if not admission.allowed:
+            return messages.refuse(refusal_of(head.route.api, admission))
+        self._standing = standing_headers(admission)
+        changed = _changed_body(head, content)
+        if admission.ticket:
+            self._relay = OpenCall(
+                self._engine,
+                self._processor.charger,
+                request,
+                admission.ticket,
+                content.prompt,
+                head.route.api,
+                default_output,
+                hides_usage=changed is not None,
+            )
+        if changed is None:
+            return messages.proceed("request_body")
+        return messages.proceed(
+            "request_body", {"content-length": str(len(changed))}, ["content-encoding"], changed
+        )
+
+    async def _response_headers(self, step: Any) -> Any:
+        headers = headers_of(step.headers.headers)
+        self.answering = True
+        if readings := readings_in(headers):
+            if self._credential:
+                tickets.record_readings(self._engine, self._credential, readings)
+            elif self._engine.state.holder.snapshot.caps.armed:
+                self._processor.warn(
+                    "a usage cap is set, but Envoy's calls have no credential: set envoy.credential"
+                )
+        self._relay.begin(int(headers[":status"]), headers)
+        if step.end_of_stream:
+            await self.answered()
+        resized = ["content-length"] if isinstance(self._relay, ListRelay) else []
+        return messages.proceed("response_headers", self._standing, resized)
+
+    async def _admit(self, request: AdmitRequest) -> AdmitResponse:
+        metering = self._engine.metering
+        outcome = metering.Admit(request, method=_METHOD)
+        if not isinstance(outcome, Future):
+            return outcome
+
+        def release(done: Future[AdmitResponse]) -> None:
+            if not done.exception():
+                metering.release(request, done.result())
+
+        try:
+            return await asyncio.shield(asyncio.wrap_future(outcome))
+        except asyncio.CancelledError:
+            outcome.add_done_callback(release)
+            raise
+
+    def _allowed(self, models: Sequence[str]) -> set[str]:
+        names = []
+        for model in models:
+            with suppress(Invalid):
+                check_name(model)
+                names.append(model)
+        allowed: set[str] = set()
+        for start in range(0, len(names), MAX_MODELS):
+            request = FilterModelsRequest(caller=self._caller, models=names[start : start + MAX_MODELS])
+            allowed.update(self._engine.decisions.FilterModels(request).models)
+        return allowed
+
+    def _misconfigured(self, fault: str) -> Unavailable:
+        self._processor.warn(message := f"Envoy's ext_proc filter cannot enforce anything: {fault}")
+        return Unavailable(message)
+
+
+def _changed_body(head: Head, content: Content) -> bytes | None:
+    is_chat = head.route.kind is Kind.GENERATION and head.path.endswith("/completions")
+    return asking_for_usage(content.body, content.fields) if is_chat else None

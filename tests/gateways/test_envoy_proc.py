@@ -1,0 +1,331 @@
+"""What only the external processor does, through real Envoy: money, usage caps, and every way a call can end."""
+
+import json
+import re
+import socket
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import anthropic
+import openai
+import pytest
+from botocore.exceptions import EventStreamError
+from google.genai.errors import APIError as GoogleError
+
+from demo import programs, tokens
+from demo.provider import TEXT, Provider, Script, Usage, anthropic_caps, codex_caps, cost
+from harness.policies import allow, policy, save, usd
+from harness.sidecars import SidecarProcess, run_pdp, write_setup
+from harness.waiting import eventually
+from pdp.server.envoy import tickets
+from pdp.v1.decision_pb2 import StatusRequest
+from tests.support import certificates
+from tests.support.envoy import gateway_in, prepare, sidecar_in
+from tests.support.gateways import GEMINI, GPT, HAIKU, OPUS, Gateway, Team
+from tests.support.model_clients import bedrock_client, gemini_client, prompt
+from tests.support.traffic import CACHED, CHAT, MESSAGES, RESPONSES, RICH, AgentTraffic, most_written, refusal
+
+pytestmark = pytest.mark.xdist_group("envoy")
+
+BEDROCK = "global.anthropic.claude-haiku-4-5-20251001-v1:0"
+CHAT_PATH = "/v1/chat/completions"
+# A route of its own for each test of usage caps, since a reading outlasts its test.
+CREDENTIALS = [f"seat{number}" for number in range(8)]
+SEATS = "".join(
+    f"""
+                        - match: {{prefix: /, headers: [{{name: x-seat, string_match: {{exact: {name}}}}}]}}
+                          metadata: {{filter_metadata: {{pdp: {{credential: {name}}}}}}}
+                          route: {{cluster: provider}}"""
+    for name in CREDENTIALS
+)
+NO_CREDENTIAL = {"teamClaim": "team", "userClaim": "sub"}
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    edits = [("  routes:", f"  routes:{SEATS}")]
+    with Provider() as provider, gateway_in(tmp_path_factory.mktemp("envoy"), provider, edits) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def gateway(_shared):
+    yield _shared
+    _shared.reset()
+
+
+@pytest.fixture
+def seat():
+    return {"x-seat": CREDENTIALS.pop()}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+def stream_gemini(team, headers):
+    client = gemini_client(team.url, team.key)
+    config = {"http_options": {"headers": headers}}
+    yield from client.models.generate_content_stream(model=GEMINI, contents="Hello", config=config)
+
+
+def stream_bedrock(team, headers):
+    client = bedrock_client(team.url, team.key)
+    client.meta.events.register("before-send", lambda request, **_: request.headers.update(headers))
+    return client.converse_stream(modelId=BEDROCK, messages=[])["stream"]
+
+
+def stream_of(api):
+    return lambda team, headers: api.create(team, stream=True, extra_headers=headers)
+
+
+def calling(team):
+    """A connection on which a call has been sent."""
+    body = json.dumps(prompt(GPT, max_tokens=64_000)).encode()
+    head = f"POST {CHAT_PATH} HTTP/1.1\r\nhost: x\r\nx-api-key: {team.key}\r\ncontent-length: {len(body)}\r\n\r\n"
+    client = socket.create_connection(("127.0.0.1", int(team.url.rpartition(":")[2])), timeout=120)
+    client.sendall(head.encode() + body)
+    return client
+
+
+def warnings_of(sidecar):
+    return " ".join(sidecar.decisions.Status(StatusRequest()).warnings)
+
+
+class TestAgentTraffic(AgentTraffic):
+    pass
+
+
+def test_gemini_and_bedrock_are_charged_what_the_provider_bills(gateway):
+    team = gateway.team(RICH)
+    gateway.provider.script = Script(CACHED)
+    gemini, bedrock = gemini_client(team.url, team.key), bedrock_client(team.url, team.key)
+    gemini.models.generate_content(model=GEMINI, contents="Hello")
+    gemini.models.count_tokens(model=GEMINI, contents="Hello")
+    assert "".join(chunk.text or "" for chunk in stream_gemini(team, {})) == TEXT
+    bedrock.converse(modelId=BEDROCK, messages=[])
+    assert "metadata" in list(stream_bedrock(team, {}))[-1]
+    bedrock.invoke_model(modelId=BEDROCK, body="{}")["body"].read()
+    list(bedrock.invoke_model_with_response_stream(modelId=BEDROCK, body="{}")["body"])
+    ledger = gateway.ledger(team)
+    assert (ledger.month_micro_usd, ledger.estimated_micro_usd) == (gateway.provider.billed, 0)
+    assert len(gateway.provider.bill) == 6
+
+
+@pytest.mark.parametrize(
+    "options", [None, {"include_usage": False, "include_obfuscation": False}, {"include_usage": True}]
+)
+def test_a_chat_stream_has_a_usage_chunk_only_if_its_client_asked(gateway, options):
+    team = gateway.team(RICH)
+    chunks = list(CHAT.create(team, stream=True, **({"stream_options": options} if options else {})))
+    assert any(chunk.usage for chunk in chunks) == (options == {"include_usage": True})
+    [call] = gateway.provider.calls
+    assert call.body["stream_options"] == {**(options or {}), "include_usage": True}
+    assert call.headers["accept-encoding"] == "identity"
+    assert gateway.charged(team) == gateway.provider.billed
+
+
+def test_the_list_of_models_has_only_those_that_the_caller_may_use(gateway):
+    gateway.provider.listed = [GPT, OPUS, HAIKU, "not\na name", *(f"filler-{number}" for number in range(5000))]
+    team = gateway.team(allow(GPT, HAIKU))
+    for client in team.openai, team.anthropic:
+        assert [model.id for model in client.models.list().data] == [GPT, HAIKU]
+
+
+def test_an_answer_that_cannot_be_read_arrives_untouched_and_is_counted(gateway):
+    def unread():
+        found = re.search(
+            r'pdp_envoy_unread_answers_total{kind="generation"} (\S+)', gateway.sidecar.http("/metrics")[1]
+        )
+        return float(found[1]) if found else 0
+
+    team, before, junk = gateway.team(RICH), unread(), {"prompt_tokens": -5, "completion_tokens": "many"}
+    gateway.provider.script = Script(report=junk)
+    assert json.loads(team.send(CHAT_PATH, prompt(GPT))[1])["usage"] == junk
+    ledger = gateway.ledger(team)
+    assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd
+    assert unread() == before + 1
+
+
+def test_a_soft_cap_lets_a_stream_finish_and_refuses_the_credentials_next_call(gateway, seat):
+    team = gateway.team()
+    gateway.provider.script = Script(headers=anthropic_caps(time.time() + 600, five_hour=0.85))
+    assert list(MESSAGES.create(team, stream=True, extra_headers=seat))[-1].type == "message_stop"
+    refused = refusal(MESSAGES.create, team, extra_headers=seat)
+    assert (refused.status_code, "85% used" in refused.message) == (429, True)
+    assert 0 < int(refused.response.headers["retry-after"]) <= 600
+    gateway.provider.script = Script()
+    MESSAGES.create(team)
+
+
+@pytest.mark.parametrize(
+    ("stream", "error"),
+    [
+        (stream_of(CHAT), openai.APIError),
+        (stream_of(RESPONSES), openai.APIError),
+        (stream_of(MESSAGES), anthropic.APIError),
+        (stream_gemini, GoogleError),
+        (stream_bedrock, EventStreamError),
+    ],
+    ids=["chat", "responses", "messages", "gemini", "bedrock"],
+)
+def test_a_hard_cap_seen_in_a_refusal_ends_the_credentials_running_streams(gateway, seat, stream, error):
+    team = gateway.team(RICH)
+    gateway.provider.script = Script(pieces=("Hello ",) * 6000, pace=0.02)
+    events = iter(stream(team, seat))
+    next(events)
+    gateway.provider.script = Script(status=429, headers=codex_caps(time.time() + 600, week=0.95))
+    assert refusal(CHAT.create, team, extra_headers=seat).status_code == 429
+    with pytest.raises(error, match="seven_day window is 95% used"):
+        list(events)
+    # The provider is no longer answering, whether or not the client has hung up.
+    ledger = gateway.ledger(team)
+    assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd
+
+
+def test_a_client_that_leaves_while_the_provider_hangs_pays_for_the_wait(gateway):
+    team, began = gateway.team(RICH), time.monotonic()
+    gateway.provider.script = Script(hang="headers")
+    with calling(team):
+        eventually(lambda: gateway.provider.calls)
+    ledger = gateway.ledger(team)
+    assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd <= 20 + most_written(GPT, began)
+
+
+def test_hundreds_of_clients_that_leave_at_once_take_no_other_call_with_them(tmp_path):
+    # A provider that never reads, and so needs no thread for each call.
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as silent:
+        provider = SimpleNamespace(server_port=silent.getsockname()[1])
+        with gateway_in(tmp_path, provider) as gateway:
+            team, meter = gateway.team(), gateway.sidecar.app.state.meter
+            with calling(team):
+                leaving = [calling(team) for _ in range(600)]
+                eventually(lambda: meter.open_tickets == 601, seconds=120)
+                for client in leaving:
+                    client.close()
+                eventually(lambda: meter.open_tickets <= 1)
+                assert gateway.sidecar.app.engine.recorder.decisions["Settle", True, "settled"] == 600
+
+
+def test_a_provider_that_resets_before_it_answers_costs_nothing(gateway):
+    team = gateway.team(RICH)
+    gateway.provider.script = Script(reset=True)
+    assert refusal(CHAT.create, team).status_code == 503
+    assert gateway.charged(team) == 0
+
+
+def test_a_ticket_is_extended_while_its_stream_is_quiet_and_no_longer(gateway, monkeypatch):
+    team, metering, extended = gateway.team(RICH), gateway.sidecar.app.engine.metering, []
+    extend = metering.Extend
+    monkeypatch.setattr(tickets, "EXTEND_SECONDS", 0.01)
+    monkeypatch.setattr(metering, "Extend", lambda request, **more: extended.append(extend(request, **more)))
+    gateway.provider.script = Script(hang="text")
+    with MESSAGES.create(team, stream=True) as stream:
+        eventually(lambda: len(extended) >= 3)
+        gateway.provider.release.set()
+        list(stream)
+    assert gateway.charged(team) == gateway.provider.billed
+    count = len(extended)
+    gateway.team().openai.models.list()
+    assert len(extended) == count
+
+
+def test_100_calls_at_once_through_two_envoys_never_pass_a_hard_cap(tmp_path, provider):
+    # Each costs all that it may: $0.10, and a little for its input.
+    provider.script = Script(Usage(5, output=10_000), hang="headers")
+    body, database = prompt(GPT, max_tokens=10_000), f"sqlite:///{tmp_path}/shared.db"
+    with ExitStack() as stack, ThreadPoolExecutor(100) as pool:
+        gateways = [stack.enter_context(gateway_in(tmp_path / name, provider, database=database)) for name in "ab"]
+        teams = [gateway.team(usd(3)) for gateway in gateways]
+        calls = [pool.submit(teams[number % 2].send, CHAT_PATH, body) for number in range(100)]
+        eventually(lambda: sum(call.done() for call in calls) + len(provider.calls) == 100, seconds=120)
+        provider.release.set()
+        statuses = [call.result()[0] for call in calls]
+        assert set(statuses) <= {200, 402, 429, 503}
+        assert 20 <= statuses.count(200) == len(provider.bill) <= 29
+        gateways[1].ledger(teams[1])
+        assert gateways[0].charged(teams[0]) == provider.billed <= 3_000_000
+
+
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_a_stream_that_is_open_when_the_sidecar_stops_is_charged_once_as_cut_short(tmp_path, provider, how):
+    url = prepare(tmp_path, provider.server_port)
+    save(tmp_path / "policies/research.yaml", policy("research", allow("*"), RICH, team="research"))
+    team = Team("research", tokens.sign(tmp_path, team="research"), url)
+    with ExitStack() as stack:
+        first = SidecarProcess(tmp_path / "pdp.yaml", "--envoy-proc")
+        stack.callback(first.stop)
+        stack.enter_context(programs.envoy(tmp_path))
+        provider.script, began = Script(CACHED, hang="text"), time.monotonic()
+        with MESSAGES.create(team, limit=64_000, stream=True) as stream:
+            next(event for event in stream if event.type == "content_block_delta")
+            getattr(first.process, how)()
+            first.process.wait()
+            # Envoy does not let the rest through unmetered.
+            eventually(lambda: not provider.answering)
+        most, second = 45_050 + most_written(OPUS, began), sidecar_in(tmp_path)
+        stack.callback(second.stop)
+        provider.script = Script()
+        eventually(lambda: team.send("/v1/messages", prompt(OPUS))[0] == 200)
+        ledger = Gateway(url, provider, second, None).ledger(team)
+    assert 45_050 < ledger.estimated_micro_usd <= most
+    assert ledger.month_micro_usd - ledger.estimated_micro_usd == cost(OPUS, Script().usage)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("request_body_mode: BUFFERED", "request_body_mode: NONE", "request_body_mode: BUFFERED, not NONE"),
+        ("response_body_mode: STREAMED", "response_body_mode: NONE", "response_body_mode: STREAMED, not NONE"),
+        ("processing_mode: {", "processing_mode: {request_header_mode: SKIP, ", "request_header_mode: SEND"),
+    ],
+)
+def test_a_filter_that_cannot_enforce_has_its_calls_refused_and_status_says_why(
+    tmp_path, provider, old, new, cause
+):
+    with gateway_in(tmp_path, provider, [(old, new)]) as gateway:
+        status, text = gateway.team().send(CHAT_PATH, prompt(GPT))
+        assert (status, cause in text, cause in warnings_of(gateway.sidecar)) == (503, True, True)
+        assert provider.calls == []
+
+
+def test_a_route_may_name_the_team_and_status_says_when_a_cap_has_no_credential(tmp_path, provider):
+    edits = [("- name: others", "- metadata: {filter_metadata: {pdp: {team: team0}}}")]
+    with gateway_in(tmp_path, provider, edits, envoy=NO_CREDENTIAL) as gateway:
+        routed, team = gateway.team(RICH), gateway.team(allow(HAIKU))
+        provider.script = Script(headers=codex_caps(time.time() + 600))
+        CHAT.create(team)
+        assert gateway.charged(routed) == provider.billed
+        assert "set envoy.credential" in warnings_of(gateway.sidecar)
+
+
+def test_the_example_reaches_a_hosted_provider_over_tls_after_its_one_edit(tmp_path):
+    authority, context = certificates.Authority(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*authority.issue("provider").values())
+    names = []
+    context.sni_callback = lambda _, name, __: names.append(name)
+    provider = Provider()
+    provider.socket = context.wrap_socket(provider.socket, server_side=True)
+    port = provider.server_port
+    edits = [
+        (
+            f"- endpoint: {{address: {{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}}}",
+            "",
+        ),
+        ("\n#  ", "\n  "),
+        ("api.openai.com, port_value: 443", f"localhost, port_value: {port}"),
+        ("/etc/ssl/certs/ca-certificates.crt", authority.ca),
+    ]
+    with provider, gateway_in(tmp_path / "gateway", provider, edits) as gateway:
+        assert CHAT.create(gateway.team()).choices[0].message.content == TEXT
+    assert (names, provider.calls[0].headers["host"]) == (["localhost"], "localhost")
+
+
+def test_the_flag_says_that_it_needs_the_local_listener(tmp_path):
+    result = run_pdp("serve", "--envoy-proc", "--config", write_setup(tmp_path))
+    assert (result.returncode, "--local-listen" in result.stderr) == (2, True)
