@@ -37,6 +37,11 @@ _ONE_DAY = f"""
         ) AS active
     ) AS priced ORDER BY team, name, model
 """
+_ROLL_UP = f"""
+    INSERT INTO usage_days (day, team, model, {_SUMS})
+    SELECT day, team, model, {_TOTALS} FROM usage_records WHERE day = :day GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+"""
+_INDEXES = "SELECT indexname, indexdef FROM pg_indexes WHERE tablename = 'usage_records' AND indexname !~ 'pkey'"
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,12 @@ def _fill(connection, company, today):
         "CREATE TEMPORARY TABLE habits (team text, name text, model text, price bigint, weight bigint, seed bigint)"
     )
     run("INSERT INTO habits VALUES (:team, :name, :model, :price, :weight, :seed)", list(_habits(company)))
+    if connection.dialect.name == "postgresql":
+        run("SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; SET LOCAL maintenance_work_mem = '512MB'")
+    # Built afterwards, they take a fraction of the time.
+    indexes = connection.execute(text(_INDEXES)).all() if connection.dialect.name == "postgresql" else []
+    for name, _ in indexes:
+        run(f"DROP INDEX {name}")
     for ago in reversed(range(company.days)):
         day = today - timedelta(ago)
         busy = (100 if day.weekday() < 5 else 25) * (2 * company.days - ago) // (2 * company.days)
@@ -115,11 +126,10 @@ def _fill(connection, company, today):
             _ONE_DAY,
             {"day": day.isoformat(), "number": day.toordinal() % 1000, "busy": busy, "share": company.share},
         )
+        run(_ROLL_UP, {"day": day.isoformat()})
     run("DROP TABLE habits")
-    run(
-        f"INSERT INTO usage_days (day, team, model, {_SUMS})"
-        f" SELECT day, team, model, {_TOTALS} FROM usage_records GROUP BY day, team, model ORDER BY 1, 2, 3"
-    )
+    for _, definition in indexes:
+        run(definition)
     run(
         "INSERT INTO usage_totals (team, dimension, period, spent, estimated)"
         " SELECT team, 'budget', substr(day, 1, 7), sum(micro_usd), sum(estimated_micro_usd)"

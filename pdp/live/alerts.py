@@ -22,7 +22,7 @@ from pdp.live.state import State
 from pdp.live.webhooks import Failure, Webhook
 from pdp.store import alerts as stored
 from pdp.store import fleet
-from pdp.store.ledger import balances
+from pdp.store.budgets import Whose, in_use
 
 # After an outage every lease has expired, until its sidecar renews it.
 FORFEIT_GRACE_SECONDS = 60
@@ -85,7 +85,7 @@ class Watch:
         zone = state.holder.snapshot.deployment.timezone
         today, lately = day_of(now, zone), day_of(now - _LATE_TTLS * state.resolver.ttl, zone)
         current = periods_of(today)
-        found = state.database.read(partial(balances.in_periods, names=list({*current, *periods_of(lately)})))
+        found = state.database.read(partial(in_use, periods=list({*current, *periods_of(lately)}), whose=Whose()))
         budgets = {Key(each.counter, each.period.name): each for each in self._budgets.of(found, today)}
         self.teams = {
             key.counter.scope.team or "": TeamMonth(

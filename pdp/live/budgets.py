@@ -1,7 +1,7 @@
 """The ledger's balances, set against the limits that are in force now."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import lru_cache, partial
 
@@ -13,14 +13,14 @@ from pdp.core.limits import Limit
 from pdp.core.metering.calls import Key
 from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
 from pdp.core.periods import day_of, midnight, period_named, period_of
-from pdp.core.reports import Query, Row
+from pdp.core.reports import Query
 from pdp.core.snapshot import Snapshot
 from pdp.live.holder import Holder
 from pdp.store import reports
 from pdp.store.database import Database
 
-# A scope's team and user.
-_Whose = tuple[str | None, str | None]
+# By a scope's team and user: each model, with its money and tokens.
+_Recent = dict[tuple[str | None, str | None], list[tuple[str, int, int]]]
 
 _PACE_DAYS = 7
 _CACHED_COUNTERS = 200_000
@@ -63,34 +63,44 @@ class Budgets:
         first_recorded, _ = self._database.read(reports.recorded_days)
         first = min(today, max(first_recorded, today - timedelta(_PACE_DAYS)))
         scopes = [counter.scope for counter in spent if not counter.scope.group]
-        rows = {
-            **self._rows_by_scope([scope for scope in scopes if scope.user is None], first, today),
-            **self._rows_by_scope([scope for scope in scopes if scope.user is not None], first, today),
+        recent = {
+            **self._recent([scope for scope in scopes if scope.user is None], first, today),
+            **self._recent([scope for scope in scopes if scope.user is not None], first, today),
         }
         paces, days = {}, days_since(first)
         for counter, so_far in spent.items():
-            scope = counter.scope
+            scope, unit, window = counter
             if scope.group:  # Records do not say who was in a group.
-                paces[counter] = so_far / days_since(period_of(counter.window, today).first_day)
-            else:
-                counted = (row for row in rows.get((scope.team, scope.user), ()) if scope.covers_model(row.model))
-                paces[counter] = _amount(counted, counter.unit, deployment.count_cache_reads) / days
+                paces[counter] = so_far / days_since(period_of(window, today).first_day)
+                continue
+            used = 0
+            for model, micro_usd, tokens in recent.get(scope[:2], ()):
+                if scope.covers_model(model):
+                    used += micro_usd if unit is Unit.MICRO_USD else tokens
+            paces[counter] = used / days
         return paces
 
-    def _rows_by_scope(self, scopes: Sequence[Scope], first: date, last: date) -> dict[_Whose, list[Row]]:
+    def _recent(self, scopes: Sequence[Scope], first: date, last: date) -> _Recent:
         """Reads no finer, and no more, than these scopes need. All or none of them name a user."""
+        found: _Recent = defaultdict(list)
         if not scopes:
-            return {}
+            return found
         teams, users = {scope.team for scope in scopes}, {scope.user for scope in scopes}
-        by = ("team",) + ("user",) * (None not in users) + ("model",) * any(scope.models for scope in scopes)
-        team = _only(teams)
-        query = Query(by, first, last, None if team is None else frozenset([team]), _only(users))
-        found: dict[_Whose, list[Row]] = defaultdict(list)
-        for row in self._database.read(partial(reports.recorded, query=query)):
-            user = None if None in users else row.user
-            found[row.team, user].append(row)
+        needed = {"team": teams != {None}, "user": users != {None}, "model": any(scope.models for scope in scopes)}
+        by, only_team = tuple(name for name in needed if needed[name]), _only(teams)
+        query = Query(by, first, last, None if only_team is None else frozenset([only_team]), _only(users))
+        counts_reads = self._holder.snapshot.deployment.count_cache_reads
+        for _, team, user, model, micro_usd, tokens, reads in self._database.read(
+            partial(reports.metered, query=query)
+        ):
+            use, user = (
+                (model, micro_usd, tokens if counts_reads else tokens - reads),
+                user if needed["user"] else None,
+            )
+            if needed["team"]:
+                found[team, user].append(use)
             if None in teams:
-                found[None, user].append(row)
+                found[None, user].append(use)
         return found
 
     def _bounds(self) -> Callable[[Counter], Bound | None]:
@@ -108,9 +118,3 @@ def _bound_of(snapshot: Snapshot, counter: Counter) -> Bound | None:
 
 def _only(names: Collection[str | None]) -> str | None:
     return next(iter(names)) if len(names) == 1 else None
-
-
-def _amount(rows: Iterable[Row], unit: Unit, count_cache_reads: bool) -> int:
-    if unit is Unit.MICRO_USD:
-        return sum(row.micro_usd for row in rows)
-    return sum(row.tokens - (0 if count_cache_reads else row.cache_read_tokens) for row in rows)

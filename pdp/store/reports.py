@@ -4,13 +4,24 @@ A report is read a few days at a time, each in a short transaction of its own. S
 a slow reader holds no connection, and memory does not grow with the number of days.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Table, cast, false, func, literal_column, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    cast,
+    false,
+    func,
+    literal_column,
+    select,
+)
 
 from pdp.core.counters import Scope
 from pdp.core.metering.calls import Key
@@ -43,15 +54,23 @@ def batches(database: Database, query: Query, today: date) -> Iterator[tuple[lis
 
 def recorded(connection: Connection, query: Query) -> list[Row]:
     """In one statement, and without what only the ledger holds."""
+    return list(map(Row._make, connection.execute(_summed(query, AMOUNTS, false())).all()))
+
+
+def metered(connection: Connection, query: Query) -> Sequence[Any]:
+    """Only what limits count, which is quicker: the day, team, user, model, money, tokens and cache reads."""
+    return connection.execute(_summed(query, ("micro_usd", "tokens", "cache_read_tokens"))).all()
+
+
+def _summed(query: Query, amounts: Sequence[str], *before: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     table = _table_for(query)
     split = {name: table.c[column] for name, column in _NAME_COLUMNS.items() if name in query.by}
     names: list[ColumnElement[Any]] = [split.get(name, literal_column("''")) for name in _NAME_COLUMNS]
+    statement = select(*before, *names).where(*_matching(table, query))
     if len(split) == len(table.primary_key):
-        statement = select(false(), *names, *(table.c[amount] for amount in AMOUNTS))
-    else:
-        sums = (cast(func.sum(table.c[amount]), BigInteger) for amount in AMOUNTS)
-        statement = select(false(), *names, *sums).group_by(*split.values()).having(func.count() > 0)
-    return list(map(Row._make, connection.execute(statement.where(*_matching(table, query))).all()))
+        return statement.add_columns(*(table.c[amount] for amount in amounts))
+    sums = (cast(func.sum(table.c[amount]), BigInteger) for amount in amounts)
+    return statement.add_columns(*sums).group_by(*split.values()).having(func.count() > 0)
 
 
 def _table_for(query: Query) -> Table:

@@ -6,17 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pdp.core.budgets import Budget, Forecast, forecast
-from pdp.core.counters import Scope
 from pdp.core.metering.admission import Standing
 from pdp.core.metering.fit import Figures
-from pdp.core.names import check_name
 from pdp.core.reports import month_named
 from pdp.core.roles import Actor
 from pdp.engine import meter_wire
 from pdp.live.budgets import periods_of
 from pdp.server.admin.base import Calls, for_viewers
-from pdp.server.admin.views import View
-from pdp.store.ledger import balances
+from pdp.server.admin.views import View, name_asked, teams_asked
+from pdp.store.budgets import Whose, in_use
 from pdp.v1 import reports_pb2 as pb
 from pdp.v1.meter_pb2 import LimitStanding
 
@@ -44,9 +42,9 @@ class BudgetCalls(Calls):
         periods = periods_of(today)
         if request.month and month_named(request.month, "month").name not in periods:
             periods = [request.month]
-        wanted = _wanted(request, actor)
-        found = self._database.read(partial(balances.in_periods, names=periods))
-        budgets = self._budgets.of({key: each for key, each in found.items() if wanted(key.counter.scope)}, today)
+        whose = Whose(teams_asked(request, actor), name_asked(request, "user"), request.omit_users)
+        found = self._database.read(partial(in_use, periods=periods, whose=whose))
+        budgets = self._budgets.of(found, today)
         running = {each.counter: each.balance.spent for each in budgets if each.period.end_day > today}
         paces = self._budgets.paces(running, now)
         ends = {period: period.ends_at(zone) for period in {each.period for each in budgets}}
@@ -79,20 +77,6 @@ def budget_message(standing: LimitStanding | None, period: str, outlook: Forecas
         runs_out_on=str(outlook.runs_out_on or ""),
         projected=outlook.projected,
         warns_at=warns_at,
-    )
-
-
-def _wanted(request: pb.ListBudgetsRequest, actor: Actor) -> Callable[[Scope], bool]:
-    team = request.team and check_name(request.team, "team") if request.HasField("team") else None
-    user = request.user and check_name(request.user, "user") if request.HasField("user") else None
-    omit_users = request.omit_users
-    if team is not None:
-        actor.must_see(team)
-    return lambda scope: (
-        team in (None, scope.team)
-        and user in (None, scope.user)
-        and not (omit_users and scope.user is not None)
-        and actor.sees(scope.team)
     )
 
 

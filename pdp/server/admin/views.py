@@ -1,12 +1,15 @@
-"""One screen of a table: searched, sorted and cut."""
+"""One screen of a table: filtered, searched, sorted and cut."""
 
 from collections.abc import Callable, Mapping
 from heapq import nlargest, nsmallest
 from typing import Any, Generic, TypeVar
 from unicodedata import normalize
 
+from google.protobuf.message import Message
+
 from pdp.core.errors import Invalid
-from pdp.core.names import quoted
+from pdp.core.names import check_name, quoted
+from pdp.core.roles import Actor
 from pdp.v1 import reports_pb2 as pb
 
 Item = TypeVar("Item")
@@ -45,3 +48,17 @@ class View(Generic[Item]):
     @property
     def rows(self) -> list[Item]:
         return self._kept[self._offset :]
+
+
+def name_asked(request: Message, field: str) -> str | None:
+    """None is no filter, and the empty name is callers that have none."""
+    name: str = getattr(request, field)
+    return (name and check_name(name, field)) if request.HasField(field) else None
+
+
+def teams_asked(request: Message, actor: Actor) -> frozenset[str] | None:
+    """The request's team, or else all that the actor sees."""
+    if (team := name_asked(request, "team")) is None:
+        return actor.teams or None
+    actor.must_see(team)
+    return frozenset([team])
