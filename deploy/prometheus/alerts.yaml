@@ -33,3 +33,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} drops lines of its decision log"
           description: The disk is full, or whatever reads the log is too slow.
+
+      # Every sidecar reports the whole fleet's figure. After an outage, all leases are expired until they are renewed.
+      - alert: PdpLeaseForfeited
+        expr: max by (job) (pdp_forfeited_micro_usd unless ignoring (source) pdp_source_failing{source="metering"} == 1) / 1e6 > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Sidecars that stopped reporting hold ${{ printf "%.2f" $value }} of budgets'
+          description: It counts as spent. `pdp admin fleet` names the sidecars, and `pdp admin usage adjust --everyone --release-forfeited` frees it.
+
+      # Some estimates are normal, as for a stream that its client stopped. Set the $10 to suit your spend.
+      - alert: PdpUsageEstimated
+        expr: max by (job) (pdp_estimated_micro_usd - min_over_time(pdp_estimated_micro_usd[1h])) / 1e6 > 10
+        labels: {severity: warning}
+        annotations:
+          summary: '${{ printf "%.2f" $value }} was charged within an hour for calls whose real usage never arrived'
+          description: An estimate may be far above the cost. `pdp admin usage` shows whose they are, and `pdp admin usage adjust --release-estimated` takes them back.

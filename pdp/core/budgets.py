@@ -3,11 +3,17 @@
 from datetime import date, tzinfo
 from typing import NamedTuple
 
+from pdp.core.access import Caller, subjects_of
+from pdp.core.bounds import Bound, bounds_for
 from pdp.core.counters import Counter
 from pdp.core.limits import Limit
 from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
 from pdp.core.periods import Period, day_of
 from pdp.core.rules import INT64_MAX
+from pdp.core.snapshot import Snapshot
+
+# Before today, the days whose spend sets a forecast's pace.
+PACE_DAYS = 7
 
 
 class Budget(NamedTuple):
@@ -27,6 +33,34 @@ class Budget(NamedTuple):
     @property
     def fullness(self) -> float:
         return (self.balance.spent + self.balance.forfeited) / self.limit.value
+
+
+class LimitsInForce:
+    """The limit on a counter, without a call to say who the caller is."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._limited_groups = sorted({group for _, _, group in snapshot.limit_rules if group})
+        self._found: dict[object, list[Bound | None]] = {}
+
+    def on(self, counter: Counter, last_metered: int) -> Bound | None:
+        """A user's limit may come from a group that only a call reveals. The value last metered tells which."""
+        snapshot, (team, user, group, models) = self.snapshot, counter.scope
+        caller = Caller(team or "", user or "", groups=(group,) if group else ())
+        # Most users have no rule of their own, and so share one answer.
+        ruled = [
+            s for s in subjects_of(snapshot, caller) if s in snapshot.limit_rules or s in snapshot.override_rules
+        ]
+        likeness = *ruled, team, user and True, group, models, *counter[1:]
+        if (bounds := self._found.get(likeness)) is None:
+            callers = [caller, *(caller._replace(groups=(each,)) for each in self._limited_groups if user)]
+            bounds = self._found[likeness] = [
+                next((bound for bound in bounds_for(snapshot, each, None) if bound.counter == counter), None)
+                for each in callers
+            ]
+        return next(
+            (each for each in bounds if each and each.limit and each.limit.value == last_metered), bounds[0]
+        )
 
 
 class Forecast(NamedTuple):

@@ -1,20 +1,18 @@
 """The ledger's balances, set against the limits that are in force now."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import lru_cache, partial
 
-from pdp.core.access import Caller
-from pdp.core.bounds import Bound, bounds_for
-from pdp.core.budgets import Budget
+from pdp.core.bounds import Bound
+from pdp.core.budgets import PACE_DAYS, Budget, LimitsInForce
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.calls import Key
 from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
 from pdp.core.periods import day_of, midnight, period_named, period_of
 from pdp.core.reports import Query
-from pdp.core.snapshot import Snapshot
 from pdp.live.holder import Holder
 from pdp.store import reports
 from pdp.store.database import Database
@@ -22,8 +20,6 @@ from pdp.store.database import Database
 # By a scope's team and user: each model, with its money and tokens.
 _Recent = dict[tuple[str | None, str | None], list[tuple[str, int, int]]]
 
-_PACE_DAYS = 7
-_CACHED_COUNTERS = 200_000
 _period_named = lru_cache(maxsize=64)(period_named)
 
 
@@ -35,20 +31,20 @@ class Budgets:
     def __init__(self, holder: Holder, database: Database) -> None:
         self._holder = holder
         self._database = database
-        self._cache: tuple[str, Callable[[Counter], Bound | None]] | None = None
+        self._limits: LimitsInForce | None = None
 
     def of(self, balances: Mapping[Key, Balance], today: date) -> list[Budget]:
         """Those that have a limit. A period that has ended keeps the limit that it was last metered under."""
-        bound_of, budgets = self._bounds(), []
+        in_force, budgets = self._in_force(), []
         for (counter, name), balance in balances.items():
             if not counter.window.is_calendar:
                 continue
             period = _period_named(counter.window, name)
-            bound = bound_of(counter) if period.end_day > today else Bound(counter, None, None)
+            bound = in_force.on(counter, balance.limit) if period.end_day > today else Bound(counter, None, None)
             if bound and bound.limit:
                 soft = bound.warn.value if bound.warn and bound.warn.value < bound.limit.value else 0
                 budgets.append(Budget(counter, period, balance, bound.limit, soft))
-            elif bound and balance.limit:  # Also where it comes from a group that only the gateway knows of.
+            elif bound and balance.limit:
                 budgets.append(Budget(counter, period, balance, Limit(balance.limit, balance.blocks, "", False)))
         return budgets
 
@@ -61,7 +57,7 @@ class Budgets:
             return max(1, (now - midnight(day, deployment.timezone)) / SECONDS_A_DAY)
 
         first_recorded, _ = self._database.read(reports.recorded_days)
-        first = min(today, max(first_recorded, today - timedelta(_PACE_DAYS)))
+        first = min(today, max(first_recorded, today - timedelta(PACE_DAYS)))
         scopes = [counter.scope for counter in spent if not counter.scope.group]
         recent = {
             **self._recent([scope for scope in scopes if scope.user is None], first, today),
@@ -103,17 +99,11 @@ class Budgets:
                 found[None, user].append(use)
         return found
 
-    def _bounds(self) -> Callable[[Counter], Bound | None]:
-        snapshot, cache = self._holder.snapshot, self._cache
-        if cache is None or cache[0] != snapshot.id:
-            cache = self._cache = snapshot.id, lru_cache(_CACHED_COUNTERS)(partial(_bound_of, snapshot))
-        return cache[1]
-
-
-def _bound_of(snapshot: Snapshot, counter: Counter) -> Bound | None:
-    team, user, group, _ = counter.scope
-    caller = Caller(team or "", user or "", groups=(group,) if group else ())
-    return next((bound for bound in bounds_for(snapshot, caller, None) if bound.counter == counter), None)
+    def _in_force(self) -> LimitsInForce:
+        snapshot, limits = self._holder.snapshot, self._limits
+        if limits is None or limits.snapshot is not snapshot:
+            limits = self._limits = LimitsInForce(snapshot)
+        return limits
 
 
 def _only(names: Collection[str | None]) -> str | None:

@@ -474,7 +474,9 @@ class ExplainCallerResponse(_message.Message):
 
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[_decision_pb2.AllowsResponse]:
-        """The models that the config names or the caller's team has used this month, each with the caller's access."""
+        """Models that have a price or alias in the config, that the caller's rules name, or that its team has used
+        this month, each with the caller's access.
+        """
 
     def __init__(
         self,

@@ -70,6 +70,20 @@ def test_this_month_has_the_limit_in_force_now_and_a_past_one_the_limit_that_it_
     assert "--month must be like" in admin_cli(sidecar)("usage", "--month", "12/2026", fails=2)
 
 
+def test_each_person_is_shown_against_the_limit_that_binds_that_person(start, clock):
+    policies = [
+        policy("all", usd(50, per="user", default=True), everyone=True),
+        policy("staff", usd(500, per="user"), group="staff"),
+        policy("lee", usd(70), user="lee"),
+    ]
+    sidecar = start(policies, clock=clock, groups={"staff": {"teams": ["ml"]}})
+    for team, user in (("ml", "kim"), ("web", "lee"), ("web", "ana"), ("web", "ben")):
+        spend(sidecar, 45, team, user)
+    admin_cli(sidecar)("overrides", "add", "--user", "ben", "--budget-usd", "60", "--until", "1h")
+    limits = {each.standing.scope.user: each.standing.value // 10**6 for each in budgets(sidecar).values()}
+    assert limits == {"kim": 500, "lee": 70, "ana": 50, "ben": 60}
+
+
 @given(integers(1, 1000), integers(0, 1500), integers(0, 1500), integers(0, 1500), integers(0, 1500))
 def test_a_bar_keeps_its_width_and_hides_no_forfeit_or_estimate(value, real, estimated, forfeited, held):
     limit = LimitStanding(value=value, used=real + estimated, estimated=estimated, forfeited=forfeited, held=held)

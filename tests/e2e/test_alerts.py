@@ -9,7 +9,7 @@ from filelock import FileLock
 from harness.programs import ROOT, TOOLS, missing
 
 RULES = ROOT / "deploy/prometheus/alerts.yaml"
-FILES, DATABASE = 'source="files"', 'source="database"'
+FILES, DATABASE, METERING = 'source="files"', 'source="database"', 'source="metering"'
 HEALTHY = {
     ("pdp_source_failing", FILES): "0x20",
     ("pdp_source_failing", DATABASE): "0x20",
@@ -19,6 +19,9 @@ HEALTHY = {
     ("pdp_lease_failures_total", ""): "0x20",
     ("pdp_lease_renewals_total", ""): "0+6x20",
     ("pdp_decision_log_dropped_total", ""): "0x20",
+    ("pdp_source_failing", METERING): "0x20",
+    ("pdp_forfeited_micro_usd", ""): "0x20",
+    ("pdp_estimated_micro_usd", ""): "500000000+1000x20",
 }
 # What differs from a healthy sidecar, minute by minute, and what fires in the tenth.
 STORIES = {
@@ -33,6 +36,12 @@ STORIES = {
         {("pdp_lease_failures_total", ""): "0+6x20", ("pdp_lease_renewals_total", ""): "9x20"},
         "PdpUsageNotReported",
     ),
+    "a lost pod": ({("pdp_forfeited_micro_usd", ""): "0 2500000x19"}, "PdpLeaseForfeited"),
+    "leases that expired in an outage": (
+        {("pdp_forfeited_micro_usd", ""): "0 2500000x19", ("pdp_source_failing", METERING): "1x8 0x11"},
+        None,
+    ),
+    "calls that are never settled": ({("pdp_estimated_micro_usd", ""): "0+2000000x20"}, "PdpUsageEstimated"),
     "a full disk": ({("pdp_decision_log_dropped_total", ""): "0+5x20"}, "PdpDecisionLogDropping"),
 }
 

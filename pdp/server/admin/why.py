@@ -54,7 +54,9 @@ class WhyCalls(Calls):
         user = None if caller.team else caller.user
         query = Query(("model",), *days_asked("", "", "", self._today), frozenset([caller.team]), user)
         used = (row.model for row in self._database.read(partial(reports.recorded, query=query)))
-        return sorted({*snapshot.aliases.values(), *used} - {""})
+        lists = (each for rule in access.rules_about(snapshot, caller) for each in (rule.allow, rule.deny) if each)
+        named = {*snapshot.aliases.values(), *snapshot.prices}.union(*(each.models for each in lists))
+        return sorted({*named, *used} - {""})
 
 
 def _access(snapshot: Snapshot, caller: access.Caller, model: str, traced: bool = False) -> AllowsResponse:
