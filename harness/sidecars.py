@@ -109,11 +109,11 @@ class _Reachable:
 class Sidecar(_Reachable):
     """In this process. `app.refresh()` reads the database now, in place of waiting for the TTL."""
 
-    def __init__(self, config_file, env=None, clock=time):
+    def __init__(self, config_file, env=None, clock=time, moves_the_database=True):
         self.folder = Path(config_file).parent
         environ = {"PDP_ADMIN_TOKEN": TOKEN, **(env or {})}
         self.app = App(load_settings(str(config_file), {}, environ), environ, clock)
-        if clock is not time:  # PostgreSQL's own clock cannot be moved.
+        if clock is not time and moves_the_database:  # PostgreSQL's own clock cannot be moved.
             self.app.state.database.clock = clock.time
         self.app.start()
         self._running = True
@@ -135,10 +135,12 @@ class Sidecar(_Reachable):
 class SidecarProcess(_Reachable):
     """`pdp serve`, with its log in `log_file`."""
 
-    def __init__(self, config_file, *flags, env=None, **options):
+    def __init__(self, config_file, *flags, env=None, python=None, **options):
+        """`python` is an earlier release's."""
         self.folder = Path(config_file).parent
         self.log_file = self.folder / f"log-{time.monotonic_ns()}"
-        command = [sys.executable, "-m", "pdp", "serve", "--config", config_file, *map(str, flags)]
+        interpreter = [python, "-P"] if python else [sys.executable]
+        command = [*interpreter, "-m", "pdp", "serve", "--config", config_file, *map(str, flags)]
         environ = clean_environ(**{"PDP_ADMIN_TOKEN": TOKEN, **(env or {})})
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(command, env=environ, stderr=log, **options)

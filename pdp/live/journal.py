@@ -114,10 +114,11 @@ class Journal:
 
     def _remove(self) -> None:
         if self._descriptor is not None:
-            with suppress(OSError):
-                os.ftruncate(self._descriptor, 0)
-            with suppress(OSError):
+            try:
                 self.path.unlink()
+            except OSError:
+                with suppress(OSError):
+                    os.ftruncate(self._descriptor, 0)
         self._let_go()
 
     def _let_go(self) -> None:

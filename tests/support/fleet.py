@@ -11,8 +11,8 @@ from pdp.core.metering.admission import screen
 from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Estimate, Key, Kind, Model, Now, Request, Usage
 from pdp.core.metering.charges import Pricing
-from pdp.core.metering.memory import MemoryLedger
 from pdp.core.metering.meter import Meter, Waiter
+from tests.support.memory_ledger import MemoryLedger
 
 
 def money(period="2026-12", window=Window.MONTH, **scope):

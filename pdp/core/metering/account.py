@@ -127,8 +127,13 @@ class Account:
         if not grant.held and self.is_idle(now):
             self.limit, self.plan, self.holds, self.valid_until = None, None, False, -inf
 
-    def has_surplus(self, now: float) -> bool:
-        return self.holds and self.free > 2 * spare_of(*self._wanted((), now), self._room())
+    def may_be_in_the_way(self, now: float) -> bool:
+        """Whether it holds more than it should, or so much of what others also draw on that it soon may."""
+        room = self._room()
+        contested = self.balance.held > 0 and self.free * 3 * SPARE_SHARE > room
+        return (
+            self.holds and self.free > 0 and (contested or self.free > 2 * spare_of(*self._wanted((), now), room))
+        )
 
     def age(self) -> None:
         """Once an interval."""

@@ -68,10 +68,11 @@ def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind
     """With no model, the plan has the limits on every model."""
     team = Scope(caller.team)
     always = Counter(team, Unit.MICRO_USD, Window.MONTH), Counter(team, Unit.TOKENS, Window.DAY)
-    bounds = {counter: Bound(counter, None, None) for counter in always}
+    bounds: dict[Counter, Bound] = {}
     names: list[str | None] = [model.name for model in models]
     for name in names or [None]:
         bounds.update((bound.counter, bound) for bound in bounds_for(snapshot, caller, name))
+    bounds |= {counter: Bound(counter, None, None) for counter in always if counter not in bounds}
     claims = [
         _claim(bound, models, day)
         for bound in sorted(bounds.values(), key=lambda bound: _rank(bound.counter))

@@ -15,7 +15,7 @@ from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Key, Kind, Now, Request, Tab, Usage, reservation
 from pdp.core.metering.charges import Charge, Pricing, charges_for
 from pdp.core.metering.claims import Claim, Plan, Planner
-from pdp.core.metering.fit import SOON_SECONDS, Fit
+from pdp.core.metering.fit import Fit
 from pdp.core.metering.ledger import Grants, Parked, Renewal
 from pdp.core.metering.rates import Slice
 from pdp.core.metering.shares import OVERDUE_SECONDS, Shares
@@ -309,7 +309,7 @@ class Meter:
         self._charge(ticket.tab, ticket, charges, now)
 
     def _charge(self, tab: Tab, closed: Ticket | None, charges: tuple[Charge, ...], now: float) -> None:
-        """With no ticket to close, it is a correction, which the fleet should soon hear of."""
+        """With no ticket to close, it is a correction, and the estimate counts until that is reported."""
         shares = self.shares
         for key in tab.keys:
             counter, amount, estimated = key.counter, 0, 0
@@ -321,7 +321,7 @@ class Meter:
             if (delay := shares.account(key, now).charge(released, amount, estimated)) is not None:
                 shares.schedule.ask([key], now + delay)
         if not closed:
-            shares.schedule.ask((), now + SOON_SECONDS)
+            shares.report_first(tab.keys, now)
 
     def _correct_rates(self, drawn: list[_Take], charges: tuple[Charge, ...], now: float) -> None:
         for claim, _, amount in drawn:

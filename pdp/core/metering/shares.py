@@ -84,6 +84,13 @@ class Shares:
             for key in () if entry.reversal else entry.counted_on():
                 self.account(key, now).unreported += spend.on(key.counter)[0]
 
+    def report_first(self, keys: Iterable[Key], now: float) -> None:
+        """These counters are about to fall, so no call is refused on them before the next batch."""
+        for key in keys:
+            self.accounts[key].heard_at = -inf
+        self.schedule.ask((), now)
+        self._served_waiters = True
+
     def give_all_back(self, now: float) -> None:
         gauges: list[Account | Slice] = [*self.accounts.values(), *self.slices.values()]
         for gauge in gauges:
@@ -132,7 +139,7 @@ class Shares:
         sent_at, self.sent_at, self.cut_off, self._failures = self.sent_at, inf, False, 0
         self.schedule.heartbeat_at = now + HEARTBEAT_SECONDS
         if self._batch:
-            self._resolve(self._batch, grants.mark, now)
+            self._resolve(self._batch, grants.mark, renewal.batch is None, now)
         for key, grant in grants.leases.items():
             self.accounts[key].granted(renewal.leases[key], grant, sent_at, now)
         for key, slice_request in renewal.slices.items():
@@ -150,7 +157,7 @@ class Shares:
             if request.waiting and self.slices[key].is_due_to_the_bucket:
                 self.schedule.ask([key], now)
         for key in renewal.leases:
-            if self.accounts[key].has_surplus(now):
+            if self.accounts[key].may_be_in_the_way(now):
                 self.schedule.ask([key], now + SOON_SECONDS)
 
     def failed(self, renewal: Renewal, now: float) -> None:
@@ -185,7 +192,8 @@ class Shares:
             schedule.ask_at = max(now, self._report_at) if more_usage and not schedule.busy else inf
         return awaited | keys, batch
 
-    def _resolve(self, batch: Batch, mark: int, now: float) -> None:
+    def _resolve(self, batch: Batch, mark: int, late: bool, now: float) -> None:
+        """If the news comes `late`, the leases were renewed as if they still had to hold the batch."""
         self._batch = None
         self._books.resolve(mark >= batch.number)
         if mark < batch.number:
@@ -193,6 +201,7 @@ class Shares:
         for key, amount in batch.covered.items():
             if account := self.accounts.get(key):
                 account.reported(amount)
+                self.schedule.ask([key] * (late and account.holds), now if late else inf)
 
     def _follow_policy(self, account: Account, snapshot: Snapshot, now: Now) -> None:
         """An account that no call has used under this snapshot takes the limit that its last caller has now."""

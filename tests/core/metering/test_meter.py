@@ -91,6 +91,15 @@ def test_a_lapsed_ticket_costs_its_estimate_and_can_be_corrected_once_within_the
     assert node.fleet.spent[DECEMBER] == 1030
 
 
+def test_what_a_correction_frees_can_be_spent_at_once(one):
+    node = one(budget(1, hard=True))
+    lapsed = node.admit(micro_usd=900)
+    node.fleet.run(15 * 60 + 30, step=15)
+    assert node.spend(200).http_status == 402
+    node.settle(lapsed, micro_usd=30)
+    assert node.spend(970).allowed
+
+
 def test_a_ticket_is_good_only_where_it_was_issued(one):
     node = one()
     admission = node.admit()

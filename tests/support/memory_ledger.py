@@ -1,4 +1,4 @@
-"""The ledger in memory, for replaying a log and for simulation. It applies the same rules as the database's."""
+"""The ledger in memory, for speed. A test shows that it gives the same simulation as the database's."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,9 +18,7 @@ class Lease(NamedTuple):
 
 
 class MemoryLedger:
-    def __init__(self, clock: Callable[[], float], keeps_records: bool = True) -> None:
-        """Under policies that never change no counter starts late, so the records can be done without."""
-        self._keeps_records = keeps_records
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         # Stands for counters that someone else has locked.
         self.locked: set[Key] = set()
@@ -39,7 +37,7 @@ class MemoryLedger:
         busy = self.locked & {*renewal.leases, *renewal.slices, *(batch.totals if batch else ())}
         leases = {key: request for key, request in renewal.leases.items() if key not in busy}
         for key, request in leases.items():
-            if request.resumes and self._keeps_records and ledger.starts_from_records(key.counter):
+            if request.resumes and ledger.starts_from_records(key.counter):
                 self.totals[key] = ledger.resumed(self.totals[key], *self._recorded(key))
         if batch and batch.number > mark.batch and busy.isdisjoint(batch.totals):
             self._add(batch)
@@ -76,7 +74,7 @@ class MemoryLedger:
             self.totals[key] = ledger.added(self.totals[key], *amounts)
             if key.counter.unit is Unit.MICRO_USD and ledger.is_always_counted(key.counter):
                 self._company[key.period] = ledger.added(self._company[key.period], *amounts)
-        for row, spend in batch.records.items() if self._keeps_records else ():
+        for row, spend in batch.records.items():
             self.records[row] = self.records[row].plus(spend)
         self.parked |= batch.parked
 
