@@ -3,6 +3,7 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -10,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness.policies import concurrency, policy, quota, rate, usd
 from harness.sidecars import Sidecar, SidecarProcess, write_setup
-from harness.waiting import FakeClock, eventually
+from harness.waiting import eventually
 from pdp.v1 import meter_pb2
 from tests.support.admin import pdp
 
@@ -137,28 +138,25 @@ def test_a_backlog_of_old_lease_rows_is_not_read_by_renewals_and_is_pruned_in_th
     database.sql("ANALYZE usage_leases")
     sidecar = start(EVERY_KIND, clock=clock, **config)
     assert admit(sidecar)
-    holding = "EXPLAIN SELECT FROM usage_leases WHERE (period, team, dimension) = ('2026-12', 'ml', 'budget') AND held > 0"
-    assert "usage_leases_holding" in str(database.sql(holding))
+    team = "(period, team, dimension) = ('2026-12', 'ml', 'budget')"
+    assert "usage_leases_holding" in str(database.sql(f"EXPLAIN SELECT FROM usage_leases WHERE {team} AND held > 0"))
     upkeep = sidecar.app.state.upkeep
     with psycopg.connect(database.url("pdp_owner")) as blocker:
         blocker.execute("LOCK pdp.parked_charges")
         clock.advance(600)
         eventually(lambda: upkeep.source.error)
         assert admit(sidecar) and "cannot be pruned" in str(sidecar.healthz()["warnings"])
-    assert database.sql("SELECT period, count(*) > 5000 FROM usage_leases GROUP BY 1") == [("2026-12", True)]
+    assert database.sql("SELECT period, count(*) FROM usage_leases WHERE held = 0 GROUP BY 1") == [("2026-12", 5000)]
     clock.advance(60)
     eventually(lambda: not upkeep.source.error)
 
 
 def test_periods_follow_the_databases_clock_and_status_warns(config, start, tmp_path):
-    class Fast(FakeClock):
-        time = staticmethod(lambda: time.time() + 40 * 86_400)
-        monotonic = staticmethod(time.monotonic)
-
+    fast = SimpleNamespace(time=lambda: time.time() + 40 * 86_400, monotonic=time.monotonic)
     right = start(EVERY_KIND, **config)
     right.client.settle(ticket=admit(right).ticket, micro_usd=249_500_000, tokens=0)
     right.stop()
-    wrong = Sidecar(write_setup(tmp_path / "fast", EVERY_KIND, **config), clock=Fast(), moves_the_database=False)
+    wrong = Sidecar(write_setup(tmp_path / "fast", EVERY_KIND, **config), clock=fast, moves_the_database=False)
     try:
         assert admit(wrong).http_status == 402
         assert "3,456,000 s ahead of the database's" in wrong.healthz()["warnings"][0]
