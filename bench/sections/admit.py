@@ -78,7 +78,9 @@ def _against_allows(sidecar, rounds):
     times = {name: p50(found) for name, found in alternate(contenders, rounds, warm_up=True).items()}
     yield compare("Admit p50", "µs", times["Admit"], "Allows", times["Allows"], ("≤", 1.3))
     yield compare("Admit p50, six counters", "µs", times["six"], "Allows", times["Allows"], ("≤", 1.6))
-    yield compare("Admit p50, priced by the sidecar", "µs", times["priced"], "not priced", times["given"], ("≤", 1.2))
+    yield compare(
+        "Admit p50, priced by the sidecar", "µs", times["priced"], "not priced", times["given"], ("≤", 1.2)
+    )
     share = 100 * waits["six"] * len(requests) / calls
     yield Row("Admits that wait for the database: six counters at full speed", "%", share, ("<", 1))
 
@@ -86,7 +88,11 @@ def _against_allows(sidecar, rounds):
 def _journal(journaled, bare, rounds):
     require(any((journaled.folder / "state").glob("*.journal")), "the sidecar keeps no journal")
     used = {"tokens": 5, "microUsd": 10}
-    request = {"caller": {"team": "six", "user": "kim"}, "model": "opus", "estimate": {"tokens": 500, "microUsd": 1000}}
+    request = {
+        "caller": {"team": "six", "user": "kim"},
+        "model": "opus",
+        "estimate": {"tokens": 500, "microUsd": 1000},
+    }
 
     def calling(sidecar):
         gateway = Gateway(sidecar.address)
@@ -99,4 +105,11 @@ def _journal(journaled, bare, rounds):
         return call
 
     times = alternate({"with": calling(journaled), "without": calling(bare)}, rounds, warm_up=True)
-    return compare("Admit and Settle p50, six counters", "µs", p50(times["with"]), "no journal", p50(times["without"]), ("≤", 1.1))
+    return compare(
+        "Admit and Settle p50, six counters",
+        "µs",
+        p50(times["with"]),
+        "no journal",
+        p50(times["without"]),
+        ("≤", 1.1),
+    )

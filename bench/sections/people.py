@@ -1,9 +1,7 @@
 """One sidecar with 20,000 people under a ceiling, a team budget and a budget each, and with a tenth of them."""
 
-import resource
 from random import Random
 
-import psutil
 import yaml
 
 from bench import require
@@ -34,7 +32,9 @@ def _company(lab, postgres, people, seconds, everyone_first):
     with sidecar:
         gateway = Gateway(sidecar.address)
         # Each of the others calls once, which is harder than the steady state: every such call waits for a lease.
-        statuses = gateway.steadily(map(_request, range(active, people if everyone_first else 0)), _USED, per_second)
+        statuses = gateway.steadily(
+            map(_request, range(active, people if everyone_first else 0)), _USED, per_second
+        )
         waits = sidecar.waits()
         callers = (random.randrange(active) for _ in range(seconds * per_second))
         statuses += gateway.steadily(map(_request, callers), _USED, per_second)

@@ -30,6 +30,8 @@ class Sidecar(PolicyServer):
         self.files = files
         self.grpcio_address = f"{HOST}:{new_port()}"
         self._http = f"{HOST}:{new_port()}"
+        # Those that a section adds to the workload.
+        self.other_policies = 0
         self.command = [sys.executable, "-m", "pdp", "serve", "--policies", self.folder / "policies"]
         self.command += ["--local-listen", self.address, "--listen", self.grpcio_address]
         self.command += ["--admin-listen", f"{HOST}:{new_port()}", "--http-listen", self._http]
@@ -52,7 +54,8 @@ class Sidecar(PolicyServer):
 
     def is_ready(self):
         status, _ = self.grpc_call(f"{_SERVICE}/Status", pb.StatusRequest(), pb.StatusResponse)
-        require(status.policies == self.policies, f"pdp loaded {status.policies} of {self.policies} policies")
+        expected = self.policies + self.other_policies
+        require(status.policies == expected, f"pdp loaded {status.policies} of {expected} policies")
         require(not status.database.error, f"pdp cannot read its database: {status.database.error}")
         return True
 

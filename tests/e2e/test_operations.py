@@ -139,14 +139,18 @@ def test_a_backlog_of_old_lease_rows_is_not_read_by_renewals_and_is_pruned_in_th
     sidecar = start(EVERY_KIND, clock=clock, **config)
     assert admit(sidecar)
     team = "(period, team, dimension) = ('2026-12', 'ml', 'budget')"
-    assert "usage_leases_holding" in str(database.sql(f"EXPLAIN SELECT FROM usage_leases WHERE {team} AND held > 0"))
+    assert "usage_leases_holding" in str(
+        database.sql(f"EXPLAIN SELECT FROM usage_leases WHERE {team} AND held > 0")
+    )
     upkeep = sidecar.app.state.upkeep
     with psycopg.connect(database.url("pdp_owner")) as blocker:
         blocker.execute("LOCK pdp.parked_charges")
         clock.advance(600)
         eventually(lambda: upkeep.source.error)
         assert admit(sidecar) and "cannot be pruned" in str(sidecar.healthz()["warnings"])
-    assert database.sql("SELECT period, count(*) FROM usage_leases WHERE held = 0 GROUP BY 1") == [("2026-12", 5000)]
+    assert database.sql("SELECT period, count(*) FROM usage_leases WHERE held = 0 GROUP BY 1") == [
+        ("2026-12", 5000)
+    ]
     clock.advance(60)
     eventually(lambda: not upkeep.source.error)
 

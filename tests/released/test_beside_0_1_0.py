@@ -70,4 +70,7 @@ def test_both_share_one_cap_and_neither_misreads_the_others_rows(start, database
     assert used["monthly budget of $100.00 for everyone"] == total - 10
     assert used["monthly budget of $1.00 for user 'kim' in team 'ml'"] == spent[new]
     report = json.loads(admin_cli(new)("usage", "report", "--by", "user", "--json"))
-    assert {row["unattributed"]: int(row["micro_usd"]) for row in report} == {False: spent[new], True: spent[old] - 10}
+    assert {row["unattributed"]: int(row["micro_usd"]) for row in report} == {
+        False: spent[new],
+        True: spent[old] - 10,
+    }
