@@ -75,7 +75,7 @@ def main(config, *numbers):
         if os.fork() == 0:
             times = begins_at, begins_at + warm_up, begins_at + warm_up + seconds
             return run(number, settings, holder, teams, per_second / meters, *times)
-    sys.exit(any([os.wait()[1] for _ in range(meters)]))
+    sys.exit(sum(os.wait()[1] != 0 for _ in range(meters)))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ from bench.servers.sidecar import Sidecar
 from harness.postgres import Postgres
 
 TEAMS, REQUESTS_A_SECOND = 1000, 500
-_TOTALS = "SELECT sum(calls)::float, sum(rows)::float FROM public.pg_stat_statements WHERE userid = 'pdp_runtime'::regrole"
+_TOTALS = """
+    SELECT sum(calls)::float, sum(rows)::float FROM public.pg_stat_statements WHERE userid = 'pdp_runtime'::regrole
+"""
 
 
 def measure(lab):
