@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from pdp.cli.output import print_table
-from pdp.engine import meter_wire
+from pdp.core.counters import dollars
 from pdp.v1.decision_pb2 import ON_EXCEEDED_WARN
-from pdp.v1.meter_pb2 import LimitStanding
+from pdp.v1.meter_pb2 import UNIT_MICRO_USD, LimitStanding
 from pdp.v1.reports_pb2 import Budget
 
 _WIDTH = 10
@@ -16,10 +16,17 @@ def print_limits(budgets: Sequence[Budget], empty: str, sources: bool = False) -
     """A column with nothing in it is left out."""
     rows = [_cells(budget, sources) for budget in budgets]
     headings = [heading for heading in (rows[0] if rows else ()) if any(row[heading] for row in rows)]
-    print_table(headings, ([row[heading] for heading in headings] for row in rows), empty, [*_MARKS, "Left"])
+    print_table(
+        headings, ([row[heading] for heading in headings] for row in rows), empty, [*_MARKS, "Gone", "Left"]
+    )
     if len(marked := [heading for heading in headings if heading in _MARKS]) > 1:
         notes = {"Estimated": "estimated, which is part of used", "Held": "held for calls in flight"}
         print("\n" + "   ".join(f"{_MARKS[name]} {notes.get(name, name.lower())}" for name in marked))
+
+
+def cents(micro_usd: int) -> str:
+    """Rounded, so that a column lines up, unless that would make something look like nothing."""
+    return dollars(round(micro_usd, -4) or micro_usd)
 
 
 def bar(limit: LimitStanding) -> str:
@@ -30,12 +37,12 @@ def bar(limit: LimitStanding) -> str:
     drawn = _WIDTH if sum(parts) >= limit.value else min(_WIDTH, sum(cells))
     cells[cells.index(max(cells))] += drawn - sum(cells)
     filled = "".join(mark * count for mark, count in zip(_MARKS.values(), cells, strict=True))
-    return f"{filled:░<{_WIDTH}} {(limit.used + limit.forfeited) * 100 // limit.value}%"
+    return f"{filled:░<{_WIDTH}} {(limit.used + limit.forfeited) * 100 // limit.value:>3}%"
 
 
 def _cells(budget: Budget, sources: bool) -> dict[str, str]:
     limit = budget.standing
-    shown = meter_wire.counter_of(limit).unit.show
+    shown = cents if limit.unit == UNIT_MICRO_USD else "{:,}".format
     note = " (warns)" if limit.on_exceeded == ON_EXCEEDED_WARN else ""
     if budget.warns_at:
         note = f" (warns at {shown(budget.warns_at)})"

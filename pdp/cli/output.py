@@ -40,13 +40,16 @@ def print_json(value: Any) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "None.", numbers: Collection[str] = ()
 ) -> None:
-    """The columns whose headings are among `numbers` are aligned to the right."""
+    """The columns whose headings are among `numbers` are aligned to the right, and never wrapped."""
     # Imported here: `pdp serve` prints no table, and would hold rich in memory for nothing.
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(name, overflow="fold", justify="right" if name in numbers else "left") for name in headings)
+    columns = (
+        Column(name, justify="right", no_wrap=True) if name in numbers else Column(name, overflow="fold")
+        for name in headings
+    )
     table = Table(*columns, box=None, pad_edge=False)
     table.show_header = any(headings)
     for row in rows:

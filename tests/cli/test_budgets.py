@@ -48,7 +48,7 @@ def test_budgets_come_fullest_first_with_the_day_on_which_they_run_out(start, cl
     assert len(budgets(sidecar, omit_users=True)) == 4 and len(budgets(sidecar, team="ml")) == 5
     assert len(budgets(sidecar, user="kim")) == len(budgets(sidecar, view={"search": "LEE"})) == 1
     lines = admin_cli(sidecar)("usage").splitlines()
-    assert "(warns at $60.00)" in lines[1] and lines[1].endswith("2026-12-27") and "██████░░░░ 65%" in lines[1]
+    assert "(warns at $60.00)" in lines[1] and lines[1].endswith("2026-12-27") and "██████░░░░  65%" in lines[1]
     assert lines[-1].split()[:2] == ["free", "$7.00"]
     assert json.loads(admin_cli(sidecar)("usage", "budgets", "--json"))[0]["runs_out_on"] == "2026-12-27"
 

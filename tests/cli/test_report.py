@@ -66,7 +66,7 @@ def test_however_whole_months_are_split_they_add_up_to_the_ledger(company, by):
     assert [Decimal(row["micro_usd"]) for row in json.loads(run("--json"))] == [
         Decimal(row["usd"]) * 10**6 for row in rows
     ]
-    assert f"${Decimal(expected) / 10**6:,}" in run().splitlines()[-1]
+    assert f"${Decimal(expected) / 10**6:,.2f}" in run().splitlines()[-1]
 
 
 def test_an_adjustment_is_under_its_team_and_only_in_whole_months(company):

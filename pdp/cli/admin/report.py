@@ -12,10 +12,10 @@ from typing import Annotated
 
 from typer import Option
 
+from pdp.cli.bars import cents
 from pdp.cli.output import print_table
 from pdp.cli.remote import Admin, with_remote
 from pdp.core import reports
-from pdp.core.counters import dollars
 from pdp.core.errors import Invalid
 from pdp.core.spreadsheet import BYTE_ORDER_MARK, UNATTRIBUTED, as_field, name_cell, usd_cell
 from pdp.v1 import reports_pb2 as pb
@@ -70,14 +70,14 @@ def _write_table(admin: Admin, query: pb.UsageQuery) -> int:
         return 0
 
     def amounts(row: pb.UsageRow) -> list[str]:
-        return [*map("{:,}".format, _counts_of(row)), dollars(row.micro_usd), dollars(row.estimated_micro_usd)]
+        return [f"{row.requests:,}", f"{row.tokens:,}", cents(row.micro_usd), cents(row.estimated_micro_usd)]
 
     in_order = sorted(found.rows, key=lambda row: row.unattributed and "day" in query.by)
     rows = [[*_names(row, query.by, lambda name: name or "(none)"), *amounts(row)] for row in in_order]
     if query.by:
         rows.append(["Total", *[""] * (len(query.by) - 1), *amounts(found.total)])
     print(f"Usage from {found.first_day} to {found.last_day}")
-    headings = ["Requests", "Input", "Cache read", "Cache write", "Output", "Tokens", "Spend", "Of it, estimated"]
+    headings = ["Requests", "Tokens", "Spend", "Of it, estimated"]
     print_table([*map(str.capitalize, query.by), *headings], rows, numbers=headings)
     if found.row_count > len(found.rows):
         print(f"{len(found.rows):,} of {found.row_count:,} rows are shown; the total and --csv have them all.")

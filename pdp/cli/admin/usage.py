@@ -6,10 +6,9 @@ from unicodedata import normalize
 from typer import Option
 
 from pdp.cli.admin import adjust, report
-from pdp.cli.bars import print_limits
+from pdp.cli.bars import cents, print_limits
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Admin, listing_group, with_remote
-from pdp.core.counters import dollars
 from pdp.core.reports import month_named
 from pdp.v1 import admin_pb2, meter_pb2
 from pdp.v1 import reports_pb2 as pb
@@ -71,4 +70,4 @@ def _budgets(admin: Admin, month: str, team: str | None) -> list[pb.Budget]:
 
 
 def _row(usage: meter_pb2.TeamUsage) -> list[str]:
-    return [usage.team, dollars(usage.month_micro_usd), dollars(usage.estimated_micro_usd), f"{usage.day_tokens:,}"]
+    return [usage.team, cents(usage.month_micro_usd), cents(usage.estimated_micro_usd), f"{usage.day_tokens:,}"]
