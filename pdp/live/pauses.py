@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_SWITCH_SECONDS = 0.0002
+# An event loop waits this long for the GIL several times in each call.
+_SWITCH_SECONDS = 0.00003
 
 
 @contextmanager

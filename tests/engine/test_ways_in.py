@@ -87,3 +87,16 @@ def test_the_log_holds_the_whole_question_and_no_ticket(start, tmp_path):
     expected = {"team": "ml", "user": "kim", "groups": ["g"], "key_allow": ["s*"], "model": "small", **given}
     expected |= {"asked_model": "s", "estimate": {"tokens": 7, "micro_usd": 0}, "estimate_omits": ["micro_usd"]}
     assert {name: line[name] for name in expected} == expected
+
+
+def test_a_settle_is_logged_with_its_caller_exactly_when_its_admit_was(start, tmp_path):
+    sidecar = start(decisionLog=str(tmp_path / "log"), serving={"decision_log_percent": 50})
+    way = Way(sidecar, "engine")
+    for _ in range(100):
+        way.Settle(ticket=way.Admit(caller={"team": "ml", "user": "kim"}, model="small").ticket, used={"tokens": 3})
+    sidecar.stop()
+    lines = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+    assert 0 < len(lines) < 200
+    for admit, settle in zip(lines[::2], lines[1::2], strict=True):
+        assert (settle["method"], settle["ticket"], settle["sample_percent"]) == ("Settle", admit["ticket"], 50)
+        assert (settle["user"], settle["model"], settle["used"]) == ("kim", "small", {"tokens": 3})

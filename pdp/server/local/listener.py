@@ -135,7 +135,7 @@ def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
         log_format="json",
         runtime_threads=1,
         limit_connections=limits.MAX_CONNECTIONS,
-        max_concurrent_streams=limits.MAX_CALLS,
+        max_concurrent_streams=limits.MAX_CALLS_A_CONNECTION,
         h2_max_header_list_size=limits.SMALL_REQUEST_BYTES,
         limit_request_head_size=limits.SMALL_REQUEST_BYTES,
         # Far below the connection's window, so that a stalled stream does not stall its neighbours.
