@@ -6,8 +6,7 @@ resolves each combination once.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from itertools import combinations
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pdp.authoring.limit_names import reading_order
@@ -61,7 +60,15 @@ class _Said(NamedTuple):
     through: frozenset[str] = frozenset()
 
     def joined(self, other: "_Said") -> "_Said":
-        return _Said(self.old | other.old, self.new | other.new, self.through | other.through)
+        return _Said(_essence(self.old | other.old), _essence(self.new | other.new), self.through | other.through)
+
+    @property
+    def changed(self) -> bool:
+        return self.old != self.new
+
+    @property
+    def has_default(self) -> bool:
+        return any(rank is Rank.DEFAULT for written in (self.old, self.new) for _, rank in written)
 
 
 def limit_changes(old: Snapshot, new: Snapshot) -> list[LimitChange]:
@@ -86,7 +93,9 @@ def _by_measure(snapshot: Snapshot) -> dict[Measure, dict[Subject, _Written]]:
     for subject in limited(snapshot):
         for measure, limit, rank in snapshot.candidates([subject]):
             written[measure][subject].add((_bound(limit), rank))
-    return {measure: {who: frozenset(said) for who, said in each.items()} for measure, each in written.items()}
+    return {
+        measure: {who: _essence(frozenset(said)) for who, said in each.items()} for measure, each in written.items()
+    }
 
 
 class _Counter:
@@ -102,9 +111,10 @@ class _Counter:
             first, last = (side.groups.declared.get(group, Group()) for side in (old, new))
             for named, was, now in ((self._teams, first.teams, last.teams), (self._users, first.users, last.users)):
                 for name in was | now:
-                    through = [group] if name in was and name in now and own.old != own.new else []
+                    through = [group] if name in was and name in now and own.changed else []
                     limits = (own.old if name in was else _NOTHING), (own.new if name in now else _NOTHING)
                     named[name] = named.get(name, _Said()).joined(_Said(*limits, frozenset(through)))
+        self._has_defaults = any(own.has_default for own in self._groups.values())
         self._moves = cache(self._find_moves)
 
     def changes(self) -> Iterator[LimitChange]:
@@ -135,23 +145,42 @@ class _Counter:
             yield LimitChange(move, self._measure, NOBODY, NOBODY, [], pairs)
 
     def _find_moves(self, said: _Said) -> list[tuple[Move, tuple[str, ...]]]:
-        """With no group asserted, with each one, and with two where that shows what neither does alone.
+        """With no group asserted, and with each whose own limits changed.
 
+        Other groups, and two at once, are told of only where they show a change or a widening that would be missed.
         More are never needed: one group holds the limit that bound, and another displaces the default that would.
         """
         plain = _moves(said)
         causes: list[tuple[str, ...]] = [(group,) for group in sorted(said.through)] or [()]
         found = [(move, cause) for move in plain for cause in causes]
-        alone = {group: _moves(said.joined(own)) for group, own in self._groups.items()}
-        found += [(move, (group,)) for group, moves in alone.items() for move in moves if move not in plain]
-        written = [each for part in (said, *self._groups.values()) for each in part.old | part.new]
-        if any(rank is Rank.DEFAULT for _, rank in written):
-            for both in combinations(self._groups, 2):
-                seen = {move.widens for move in (*plain, *alone[both[0]], *alone[both[1]])}
-                if True not in seen:
-                    together = said.joined(self._groups[both[0]]).joined(self._groups[both[1]])
-                    found += [(move, both) for move in _moves(together) if move.widens not in seen]
+        widens = any(move.widens for move in plain)
+        # Without a default, a group that is as it was can only hide a change.
+        may_show_more = said.changed and not widens and (said.has_default or self._has_defaults)
+        for group, own in self._groups.items():
+            if own.changed:
+                found += [(move, (group,)) for move in _moves(said.joined(own)) if move not in plain]
+            elif may_show_more:
+                found += [(move, (group,)) for move in _news(_moves(said.joined(own)), plain)]
+        if not widens:
+            found += sorted(set(self._with_two_groups(said, plain)), key=lambda each: (each[1], each[0].hard_cap))
         return found
+
+    def _with_two_groups(self, said: _Said, plain: list[Move]) -> Iterator[tuple[Move, tuple[str, ...]]]:
+        for first, own in self._groups.items() if said.has_default or self._has_defaults else ():
+            if (joined := said.joined(own)).has_default:
+                # If only defaults changed, a second group that is as it was displaces them on both sides.
+                only_defaults = all(rank is Rank.DEFAULT for _, rank in joined.old ^ joined.new)
+                for second, other in self._groups.items():
+                    if other.changed or not only_defaults:
+                        told = [*plain, *_moves(joined), *_moves(said.joined(other))]
+                        for move in _news(_moves(joined.joined(other)), told):
+                            yield move, tuple(sorted((first, second)))
+
+
+def _news(moves: list[Move], told: list[Move]) -> list[Move]:
+    if any(move.widens for move in told):
+        return []
+    return [move for move in moves if move.widens or not told]
 
 
 def _classes(named: Mapping[str, _Said]) -> dict[_Said, list[str]]:
@@ -167,8 +196,9 @@ def _names(chosen: Sequence[_Said], classes: Mapping[_Said, list[str]]) -> Names
     return Names("only", sorted(name for said in chosen for name in classes[said]))
 
 
+@lru_cache(maxsize=65_536)
 def _moves(said: _Said) -> list[Move]:
-    if said.old == said.new:
+    if not said.changed:
         return []
     before, after = _binding(said.old), _binding(said.new)
     # Mostly the smallest limit tells all. Where that only warns, a larger one may be what blocks.
@@ -180,14 +210,26 @@ def _moves(said: _Said) -> list[Move]:
     ]
 
 
-def _binding(written: Iterable[tuple[Bound, Rank]]) -> tuple[Bound | None, Bound | None]:
-    """The smallest limit, and the smallest that blocks. They combine alike on any counter."""
-    limits = in_force(
-        [
-            Candidate(TEAM_BUDGET, Limit(value, blocks, "", closed), rank)
-            for (value, blocks, closed), rank in written
-        ]
-    )
+@lru_cache(maxsize=65_536)
+def _essence(written: _Written) -> _Written:
+    """Less what can never bind, whatever is added. So callers in many different groups fall into few classes."""
+    least: dict[tuple[Rank, bool, bool], Bound] = {}
+    for bound, rank in sorted(written, key=lambda each: each[0]):
+        least.setdefault((rank, bound.blocks, bound.fails_closed), bound)
+    kept = [(bound, kind[0]) for kind, bound in least.items()]
+    defaults = {_bound(limit) for limit in _in_force(kept) if limit.source == Rank.DEFAULT.name}
+    return frozenset((bound, rank) for bound, rank in kept if rank is not Rank.DEFAULT or bound in defaults)
+
+
+def _in_force(written: Iterable[tuple[Bound, Rank]]) -> list[Limit]:
+    """Limits combine alike on any counter."""
+    limits = ((Limit(value, blocks, rank.name, closed), rank) for (value, blocks, closed), rank in written)
+    return in_force([Candidate(TEAM_BUDGET, limit, rank) for limit, rank in limits])
+
+
+def _binding(written: _Written) -> tuple[Bound | None, Bound | None]:
+    """The smallest limit, and the smallest that blocks."""
+    limits = _in_force(written)
     least, cap = smallest(limits), smallest_blocking(limits)
     return least and _bound(least), cap and _bound(cap)
 
