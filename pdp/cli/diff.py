@@ -3,8 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
-from datetime import date, datetime
+from datetime import date
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +13,7 @@ from pdp.cli.findings import FINDINGS, answered, needing_valid_files, progress, 
 from pdp.cli.output import print_json
 from pdp.cli.remote import Admin, with_remote
 from pdp.core.errors import Invalid
-from pdp.v1 import reports_pb2
+from pdp.v1 import fleet_pb2, reports_pb2
 
 if TYPE_CHECKING:
     from pdp.authoring.setup import Setup
@@ -74,10 +73,12 @@ def diff(
     if usage_csv is not None:
         impact = impact_of(changes, before, after, read_report(usage_csv))
     elif usage:
-        since, first_day = days_to_read(datetime.now(after.deployment.timezone).date())
         with answered():
-            records = _records(replace(admin, config=config or setups[1].settings.config_file), first_day)
-            impact = impact_of(changes, before, after, records, since)
+            reader = admin.call("GetIdentity", fleet_pb2.GetIdentityRequest())
+            since, first_day = days_to_read(date.fromisoformat(reader.today))
+            impact = impact_of(changes, before, after, _records(admin, first_day), since)
+        if reader.teams:
+            impact.notes.insert(0, "This token sees only some teams, so the usage of all others is missing.")
     if as_json:
         print_json(as_data(changes, impact))
     else:

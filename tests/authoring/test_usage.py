@@ -121,9 +121,9 @@ def test_the_days_read_reach_back_to_the_start_of_the_first_week_and_month():
     assert days_to_read(date(2026, 11, 30)) == (date(2026, 11, 1), date(2026, 10, 26))
 
 
-def from_sidecar(sidecar, new, *flags):
+def from_sidecar(sidecar, new, token=TOKEN):
     arguments = sidecar.folder, new, "--usage", "--server", sidecar.admin_address, "--json"
-    return pdp("diff", *arguments, *flags, env={"PDP_ADMIN_TOKEN": TOKEN})
+    return pdp("diff", *arguments, env={"PDP_ADMIN_TOKEN": token})
 
 
 def test_a_sidecars_records_and_its_saved_report_agree(start, tmp_path):
@@ -140,6 +140,13 @@ def test_a_sidecars_records_and_its_saved_report_agree(start, tmp_path):
     )
     assert live["first_day"] == since and live["lost"]["calls"] and len(live["budgets"]) == 3
     assert since <= min(day for budget in live["budgets"] for day in budget["runs_out_on"])
+
+
+def test_a_token_for_some_teams_is_told_that_it_sees_only_part(start):
+    slot = {"subject": "user:kim", "env": "KIM", "viewer": True, "teams": ["ml"]}
+    sidecar = start(adminTokens=[slot], env={"KIM": f"{TOKEN}-kim"})
+    assert from_sidecar(sidecar, sidecar.folder).json["usage"]["notes"] == []
+    assert "only some teams" in from_sidecar(sidecar, sidecar.folder, f"{TOKEN}-kim").json["usage"]["notes"][0]
 
 
 def test_no_records_never_look_like_a_widening(diff, tmp_path):
