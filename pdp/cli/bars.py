@@ -25,8 +25,8 @@ def print_limits(budgets: Sequence[Budget], empty: str, sources: bool = False) -
 
 
 def cents(micro_usd: int) -> str:
-    """Rounded, so that a column lines up, unless that would make something look like nothing."""
-    return dollars(round(micro_usd, -4) or micro_usd)
+    """Rounded, so that a column lines up."""
+    return "<$0.01" if 0 < micro_usd <= 5000 else dollars(round(micro_usd, -4))
 
 
 def bar(limit: LimitStanding) -> str:

@@ -9,11 +9,13 @@ from sqlalchemy import Connection
 
 from pdp.config import AlertEntry
 from pdp.core import alerts
+from pdp.core.advice import named_in_files
 from pdp.core.budgets import Budget
 from pdp.core.counters import Unit
 from pdp.core.errors import Unavailable
 from pdp.core.metering.calls import Key
 from pdp.core.metering.ledger import is_always_counted
+from pdp.core.names import quoted
 from pdp.core.periods import day_of
 from pdp.live.budgets import Budgets, periods_of
 from pdp.live.loop import Loop
@@ -54,6 +56,7 @@ class Watch:
         # By holder: when this server first saw its leases expired, with the database up ever since.
         self._lost_since: dict[str, float] = {}
         self._prune_at = 0.0
+        self.typos: list[str] = []
 
     def step(self) -> float:
         try:
@@ -94,10 +97,18 @@ class Watch:
             for key, balance in found.items()
             if key.period in current and is_always_counted(key.counter) and key.counter.unit is Unit.MICRO_USD
         }
+        self.typos = list(self._unknown_teams())
         full = [key for key, budget in budgets.items() if alerts.is_nearly_full(budget)]
         refusing = state.database.read(partial(stored.spent_among, keys=full))
         for entry in self._entries:
             self.outboxes[entry.url_env].add(_passed(entry, budgets, refusing))
+
+    def _unknown_teams(self) -> Iterator[str]:
+        """A misspelled team would otherwise just never have an alert."""
+        if idle := {team for entry in self._entries for team in entry.teams} - self.teams.keys():
+            known, _ = named_in_files(self._state.holder.snapshot)
+            for team in sorted(idle.difference(known)):
+                yield f"alerts names team {quoted(team)}, which no policy, config entry or usage this month knows"
 
     def _look_at_leases(self) -> None:
         lost, hosts = self._state.database.read(

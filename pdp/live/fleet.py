@@ -37,6 +37,9 @@ class Presence:
         self._spent: set[Key] = set()
 
     def alert_warnings(self) -> list[str]:
+        return self._alert_faults() + (self._watch.typos if self._watch else [])
+
+    def _alert_faults(self) -> list[str]:
         return self._watch.warnings() if self._watch else [_NO_SENDER] * self._no_sender
 
     def step(self) -> float:
@@ -67,7 +70,7 @@ class Presence:
             policy_digest=snapshot.policy_digest,
             policies=snapshot.policy_count,
             timezone=str(snapshot.deployment.timezone),
-            errors="\n".join(map(_one_line, (*failing, *self.alert_warnings()))),
+            errors="\n".join(map(_one_line, (*failing, *self._alert_faults()))),
             sends_alerts=self._has_alerts and self._watch is not None,
             started_at=now - (monotonic - self._started),
             seen_at=now,

@@ -44,9 +44,10 @@ def add(connection: Connection, receiver: str, bodies: Mapping[str, str], now: f
 
 
 def claim(connection: Connection, receiver: str, now: float, until: float) -> Claimed | None:
-    """The alert that has been due longest. No other server sends it before `until`."""
+    """A retry if one is due, else the oldest alert. No other server sends it before `until`."""
     due = select(alerts.c.id).where(alerts.c.receiver == receiver, _UNDELIVERED, alerts.c.due_at <= now)
-    if (id := connection.scalar(due.order_by(alerts.c.due_at).limit(1).with_for_update(skip_locked=True))) is None:
+    first = due.order_by(alerts.c.attempts == 0, alerts.c.due_at).limit(1)
+    if (id := connection.scalar(first.with_for_update(skip_locked=True))) is None:
         return None
     claiming = update(alerts).where(alerts.c.id == id).values(due_at=until, attempts=alerts.c.attempts + 1)
     return Claimed(*connection.execute(claiming.returning(alerts.c.id, alerts.c.body, alerts.c.attempts)).one())

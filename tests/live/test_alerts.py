@@ -112,11 +112,12 @@ def test_slack_gets_its_teams_only_and_a_name_pings_nobody(serve, receiver):
         policy("all", usd(10, per="team"), usd(2, hard=False, per="team"), quota(150, per="team"), everyone=True)
     ]
     sidecar = serve(
-        receiver, policies, alerts=[{"urlEnv": "HOOK", "format": "slack", "at": ["50%"], "teams": [team]}]
+        receiver, policies, alerts=[{"urlEnv": "HOOK", "format": "slack", "at": ["50%"], "teams": [team, "typo"]}]
     )
     spend(sidecar, 9, "other")
     spend(sidecar, 5, team)
     settle_down(sidecar)
+    assert "alerts names team 'typo'" in warnings(sidecar) and "channel" not in warnings(sidecar)
     texts = sorted(post.json["text"] for post in receiver.posts)
     whose = "for team '&lt;!channel&gt; &amp; @\u200bhere'"
     assert [text.partition(":")[0] for text in texts] == [
