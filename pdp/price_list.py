@@ -1,6 +1,6 @@
 """Providers' list prices, from the data inside the genai-prices package. Nothing is fetched.
 
-The package takes 23 MB and half a second to import, so that waits until a price is needed.
+The package takes 23 MB and up to half a second to import, so that waits until a price is needed.
 """
 
 from __future__ import annotations

@@ -30,7 +30,7 @@ spec:
             # A variable and not a flag, so that `pdp admin` in this container finds it too.
             - {name: PDP_ADMIN_LISTEN, value: "127.0.0.1:50052"}
             - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
             - name: PDP_DATABASE
               valueFrom: {secretKeyRef: {name: pdp-admin, key: database}}
             - name: PDP_ADMIN_TOKEN

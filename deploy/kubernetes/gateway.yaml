@@ -33,7 +33,7 @@ spec:
             - {name: PDP_CONFIG, value: /etc/pdp/config/pdp.yaml}
             - {name: PDP_LOCAL_LISTEN, value: "unix:/run/pdp/local.sock"}
             - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
             - name: PDP_DATABASE
               valueFrom: {secretKeyRef: {name: pdp-sidecar, key: database}}
           envFrom:
