@@ -28,7 +28,7 @@ class Gateway:
         started = time.perf_counter()
         self._thread.socket.sendall(message)
         reply = self._thread.socket.recv(65536)
-        while not reply.endswith(b"}"):
+        while not reply.endswith(b"}\n"):
             require(more := self._thread.socket.recv(65536), f"{method} got no whole answer: {reply!r}")
             reply += more
         took = (time.perf_counter() - started) * 1e6

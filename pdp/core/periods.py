@@ -1,6 +1,7 @@
 """Days, weeks and months in the company's timezone."""
 
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from typing import NamedTuple, assert_never
 
 from pdp.core.counters import Window
@@ -21,6 +22,7 @@ def day_of(wall: float, zone: tzinfo) -> date:
     return datetime.fromtimestamp(wall, zone).date()
 
 
+@lru_cache(maxsize=256)
 def midnight(day: date, zone: tzinfo) -> float:
     """When the day begins."""
     return datetime.combine(day, time(), zone).timestamp()
@@ -44,6 +46,7 @@ def period_of(window: Window, day: date) -> Period:
             assert_never(window)
 
 
+@lru_cache(maxsize=256)
 def period_named(window: Window, name: str) -> Period:
     day = {Window.DAY: name, Window.WEEK: name, Window.MONTH: f"{name}-01"}.get(window)
     return period_of(window, date.fromisoformat(day) if day else date.min)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
-from pdp.core.metering.admission import Admission, Standing
+from pdp.core.metering.admission import UNMETERED, Admission, Standing
 from pdp.core.metering.calls import (
     MAX_AMOUNT,
     MAX_MODELS_A_CALL,
@@ -24,16 +24,17 @@ from pdp.core.rules import INT64_MAX
 from pdp.core.snapshot import Snapshot
 from pdp.engine import wire
 from pdp.v1 import meter_pb2 as pb
-from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN, Reason
+from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN
 
 UNITS = {unit: pb.Unit.Value(f"UNIT_{unit.name}") for unit in Unit}
 WINDOWS = {window: pb.Window.Value(f"WINDOW_{window.name}") for window in Window}
+_LOOKUP, _LAST_AMOUNT = pb.CALL_KIND_LOOKUP, pb.Usage.MICRO_USD_FIELD_NUMBER
 _KINDS = {number: Kind(number) for number in pb.CallKind.values()}
 
 
 def estimates_of(snapshot: Snapshot, request: pb.AdmitRequest) -> list[Usage]:
     """For each model that the request names, with aliases resolved."""
-    if request.kind == pb.CALL_KIND_LOOKUP:
+    if request.kind == _LOOKUP:
         return []
     first = _usage(request.estimate, "estimate", _resolved(snapshot, request.model, "model"), request.service_tier)
     return [first, *_others(snapshot, request.other_models)] if request.other_models else [first]
@@ -72,7 +73,7 @@ def request_of(
         tuple(models),
         tuple(amounts),
         request.request_id and check_name(request.request_id, "request_id"),
-        kind if wants_ticket or kind in (Kind.TOKEN_COUNT, Kind.LOOKUP) else Kind.RATES_ONLY,
+        kind if wants_ticket or kind in UNMETERED else Kind.RATES_ONLY,
         request.want_limits,
     )
 
@@ -80,7 +81,7 @@ def request_of(
 def admit_response(admission: Admission, snapshot_id: str) -> pb.AdmitResponse:
     response = pb.AdmitResponse(
         allowed=admission.allowed,
-        reason=Reason.ValueType(admission.reason),
+        reason=admission.reason,  # type: ignore[arg-type]
         ticket=admission.ticket,
         snapshot=snapshot_id,
     )
@@ -156,5 +157,5 @@ def _usage(message: pb.Usage, field: str, model: str, tier: str) -> Usage:
     for described, amount in message.ListFields():
         number = described.number
         given[number] = amount if 0 <= amount <= MAX_AMOUNT else check_amount(amount, f"{field}.{described.name}")
-    kinds = Tokens(*given[3:]) if number > pb.Usage.MICRO_USD_FIELD_NUMBER else None
+    kinds = Tokens(*given[3:]) if number > _LAST_AMOUNT else None
     return Usage(model, given[2], given[1], kinds, tier and check_name(tier, "service_tier"))

@@ -47,17 +47,18 @@ class Metering:
         """A gateway adapter gives its own `method`, for metrics and the log."""
         snapshot = self._state.holder.snapshot
         estimates = meter_wire.estimates_of(snapshot, request)
-        priced = [each.model for each in estimates if each.kinds and each.micro_usd is None]
-        if priced and (loading := prices.awaited(snapshot, priced)):
-            return _after(loading, partial(self.Admit, request, method=method, wants_ticket=wants_ticket))
+        with_kinds = False
+        for model, micro_usd, _, kinds, _ in estimates:
+            if kinds:
+                with_kinds = True
+                if micro_usd is None and (loading := prices.awaited(snapshot, [model])):
+                    return _after(loading, partial(self.Admit, request, method=method, wants_ticket=wants_ticket))
         asked = meter_wire.request_of(snapshot, request, estimates, self._price_now, wants_ticket)
-        outcome = self._meter.admit(
-            snapshot, asked, request.credential and check_name(request.credential, "credential")
-        )
-        with_kinds = any(each.kinds for each in estimates)
-        if isinstance(outcome, Future):
-            return then(outcome, partial(self._answer, snapshot, method, request, asked if with_kinds else None))
-        return self._answer(snapshot, method, request, asked if with_kinds else None, outcome)
+        credential = request.credential
+        outcome = self._meter.admit(snapshot, asked, credential and check_name(credential, "credential"))
+        if isinstance(outcome, Admission):
+            return self._answer(snapshot, method, request, asked if with_kinds else None, outcome)
+        return then(outcome, partial(self._answer, snapshot, method, request, asked if with_kinds else None))
 
     def Settle(self, request: pb.SettleRequest) -> pb.SettleResponse:
         snapshot = self._state.holder.snapshot

@@ -8,8 +8,9 @@ from math import inf
 from pathlib import Path
 from threading import Condition, Lock
 
+from pdp.core.access import Reason
 from pdp.core.errors import NotFound, Stale, Unavailable
-from pdp.core.metering.admission import Admission, screen
+from pdp.core.metering.admission import Admission, capped, screen
 from pdp.core.metering.calls import Key, Now, Request, Tab, Usage
 from pdp.core.metering.charges import Charge, Pricing
 from pdp.core.metering.ledger import Ledger, Renewal
@@ -85,18 +86,17 @@ class LiveMeter:
         return warnings
 
     def screen(self, snapshot: Snapshot, request: Request, credential: str) -> Admission:
-        readings = self._readings.of(credential) if credential else ()
-        return screen(snapshot, request, readings, self._clock.time() if readings else 0)
+        return screen(snapshot, request, self._readings.of(credential), self._clock.time())
 
     def admit(self, snapshot: Snapshot, request: Request, credential: str = "") -> Admission | Future[Admission]:
-        screened = self.screen(snapshot, request, credential)
+        cap = capped(snapshot, self._readings.of(credential), self._clock.time()) if credential else None
         with self.lock:
             self.admits += 1
             meter = self.keepers.own.meter
             for keeper in self.keepers.adopted if request.request_id else ():
-                if earlier := keeper.meter.earlier(request, screened):
-                    return earlier
-            outcome = meter.admit(snapshot, request, screened, self.moment())
+                if ticket := keeper.meter.earlier(request):
+                    return Admission(True, Reason.POLICY_ALLOWS, ticket=ticket)
+            outcome = meter.admit(snapshot, request, cap, self.moment())
             if isinstance(outcome, Waiter):
                 self.waits += 1
                 self.loop.wake()

@@ -37,7 +37,7 @@ def standing(
 
 def _figures(live: LiveMeter, database: Database, snapshot: Snapshot, plan: Plan) -> dict[Key, Figures]:
     accounts = [claim.key for claim in plan.claims if claim.limit and not claim.is_rate]
-    rates = {claim.key: claim.limit.value for claim in plan.claims if claim.limit and claim.is_rate}
+    rates = {claim.key: claim.limit for claim in plan.claims if claim.limit and claim.is_rate}
     meter, holder = live.keepers.own.meter, live.holder
 
     def read(connection: Connection) -> tuple[int, dict[Key, Balance], dict[Key, Bucket]]:
@@ -53,10 +53,9 @@ def _figures(live: LiveMeter, database: Database, snapshot: Snapshot, plan: Plan
         with live.lock:
             now, shares = live.moment(), meter.shares
             figures = {key: shares.figures(key, balance, mark) for key, balance in found.items()}
-            for key, value in rates.items():
-                figures[key] = shares.rate_figures(
-                    key, value, now.monotonic, refilled(buckets[key], value, now.wall)
-                )
+            for key, limit in rates.items():
+                level = refilled(buckets[key], limit.value, now.wall)
+                figures[key] = shares.rate_figures(key, limit, now.monotonic, level)
             if known == (meter.books.last_batch, meter.books.sent):
                 break
     return figures

@@ -7,7 +7,6 @@ from pdp.core.access import Caller
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Unavailable
 from pdp.core.metering import events
-from pdp.core.metering.admission import screen
 from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Estimate, Key, Kind, Model, Now, Request, Usage
 from pdp.core.metering.charges import Pricing
@@ -59,7 +58,7 @@ class Node:
             Request(Caller(team, user, groups=groups), models, estimates, **more),
             self.fleet.snapshot,
         )
-        return self.meter.admit(snapshot, request, screen(snapshot, request, (), self.now.wall), self.now)
+        return self.meter.admit(snapshot, request, None, self.now)
 
     def admit(self, team="ml", wants_ticket=True, **estimate):
         outcome = self.ask(team, kind=Kind.FULL if wants_ticket else Kind.RATES_ONLY, **estimate)

@@ -17,7 +17,7 @@ IDLE_INTERVALS = 6
 _FRESH_SECONDS = 0.25
 # With little demand, a spare of 0.1% of the limit rides out a burst or an outage, but need not pass this.
 _AMPLE_CALLS = 100
-_UNKNOWN = Balance()
+_UNKNOWN, _FITS = Balance(), Fit.FITS
 
 
 class Account:
@@ -60,7 +60,7 @@ class Account:
         """`cut_off` means that the database cannot be asked."""
         if now < self.valid_until:
             if not limit.blocks or (amount <= self.free and 0 < self.cap <= limit.value):
-                return Fit.FITS
+                return _FITS
             figures = self.figures()
             fit = figures.fit(self.key.counter, limit.value, amount)
             if fit is not Fit.FITS and now - self.heard_at < _FRESH_SECONDS:

@@ -44,21 +44,33 @@ _BY_POLICY, _BY_DEFAULT = Admission(True, Reason.POLICY_ALLOWS), Admission(True,
 
 def screen(snapshot: Snapshot, request: Request, readings: Iterable[caps.Reading], wall: float) -> Admission:
     """Model access, then usage caps. What passes still has to be metered."""
-    enforces, caller, passed = snapshot.deployment.enforces, request.caller, _BY_DEFAULT
+    return screen_further(snapshot, request, screen_access(snapshot, request), capped(snapshot, readings, wall))
+
+
+def screen_access(snapshot: Snapshot, request: Request) -> Admission:
+    caller, passed = request.caller, _BY_DEFAULT
     verdicts = [access.allows(snapshot, caller, model.name) for model in request.models]
     for verdict in verdicts or filter(None, [access.suspension(snapshot, caller)]):
-        if not verdict.allowed and Dimension.MODEL_ACCESS in enforces:
+        if not verdict.allowed and Dimension.MODEL_ACCESS in snapshot.deployment.enforces:
             message = access.denial_message(caller, verdict)
             return Admission(False, verdict.reason, 403, message, denied_by=verdict.denied_by)
         if verdict.reason is Reason.POLICY_ALLOWS:
             passed = _BY_POLICY
-    if request.kind in UNMETERED:
-        return passed
-    if readings and Dimension.USAGE_CAP in enforces:
-        capped = caps.decide(snapshot.caps, snapshot.serving, readings, wall)
-        if capped.blocked:
-            return Admission(False, Reason.USAGE_CAP, 429, capped.message, capped.retry_at - wall)
-    if not snapshot.database_read and not _STORED.isdisjoint(enforces):
+    return passed
+
+
+def capped(snapshot: Snapshot, readings: Iterable[caps.Reading], wall: float) -> Admission | None:
+    if readings and Dimension.USAGE_CAP in snapshot.deployment.enforces:
+        verdict = caps.decide(snapshot.caps, snapshot.serving, readings, wall)
+        if verdict.blocked:
+            return Admission(False, Reason.USAGE_CAP, 429, verdict.message, verdict.retry_at - wall)
+    return None
+
+
+def screen_further(snapshot: Snapshot, request: Request, access: Admission, cap: Admission | None) -> Admission:
+    if (cap is None and snapshot.database_read) or not access.allowed or request.kind in UNMETERED:
+        return access
+    if cap is None and not _STORED.isdisjoint(snapshot.deployment.enforces):
         message = "The database has not been read since start, and it may hold a limit for this team."
         return Admission(False, Reason.DATABASE_UNAVAILABLE, 503, message, retry_after=1)
-    return passed
+    return cap or access

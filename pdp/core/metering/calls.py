@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import IntEnum
 from typing import NamedTuple, assert_never
 
 from pdp.core.access import Caller
@@ -24,7 +24,7 @@ class Now(NamedTuple):
     monotonic: float
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """Numbered as in the API."""
 
     FULL = 0
@@ -62,6 +62,12 @@ class Estimate(NamedTuple):
     counted: int = 0
     output: int = 0
     tier: str = ""
+
+    def shares(self) -> tuple[int, int, int, int]:
+        """What it takes from each kind of counter, at the places that `share_of` gives."""
+        micro_usd, _, counted, output, _ = self
+        uncounted = output - RATE_OUTPUT_TOKENS if output > RATE_OUTPUT_TOKENS else 0
+        return micro_usd, 1, counted - uncounted, counted
 
 
 class Usage(NamedTuple):
@@ -121,8 +127,9 @@ def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> E
 
 def reservation(counter: Counter, models: Sequence[Model], estimates: Sequence[Estimate]) -> int:
     """What a call takes from a counter. Of the first model and its fallbacks, only one runs."""
+    place = share_of(counter)
     if len(models) == 1:
-        return _share(counter, estimates[0])
+        return estimates[0].shares()[place]
     if counter.unit is Unit.REQUESTS:
         return 1
     dearest = beside = 0
@@ -130,21 +137,19 @@ def reservation(counter: Counter, models: Sequence[Model], estimates: Sequence[E
         if not counter.scope.covers_model(model.name):
             continue
         if model.fallback or model is models[0]:
-            dearest = max(dearest, _share(counter, estimate))
+            dearest = max(dearest, estimate.shares()[place])
         else:
-            beside += _share(counter, estimate)
+            beside += estimate.shares()[place]
     return dearest + beside
 
 
-def _share(counter: Counter, estimate: Estimate) -> int:
+def share_of(counter: Counter) -> int:
     match counter.unit:
         case Unit.MICRO_USD:
-            return estimate.micro_usd
+            return 0
         case Unit.REQUESTS:
             return 1
-        case Unit.TOKENS if counter.window is Window.MINUTE:
-            return estimate.counted - max(0, estimate.output - RATE_OUTPUT_TOKENS)
         case Unit.TOKENS:
-            return estimate.counted
+            return 2 if counter.window is Window.MINUTE else 3
         case _:
             assert_never(counter.unit)

@@ -1,8 +1,9 @@
 """Which counters a call takes from. This is the one place where a call's keys are made."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
@@ -10,7 +11,8 @@ from pdp.core.access import Caller
 from pdp.core.bounds import Bound, bounds_for
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
-from pdp.core.metering.calls import Estimate, Key, Kind, Model, Request, Tab, reservation
+from pdp.core.metering.admission import Admission
+from pdp.core.metering.calls import Estimate, Key, Kind, Model, Request, Tab, reservation, share_of
 from pdp.core.periods import day_of, midnight, period_of
 from pdp.core.snapshot import Snapshot
 
@@ -23,6 +25,8 @@ class Claim(NamedTuple):
     limit: Limit | None
     warn: Limit | None
     is_rate: bool
+    # Its place in `Estimate.shares`.
+    share: int
 
     def amount(self, request: Request) -> int:
         amount = reservation(self.key.counter, request.models, request.estimates)
@@ -33,7 +37,8 @@ class Claim(NamedTuple):
         return amount
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)
+class Plan:
     tab: Tab
     # In the order in which they are checked.
     claims: tuple[Claim, ...]
@@ -41,6 +46,10 @@ class Plan(NamedTuple):
     snapshot_id: str
     # A model that has no price, and the budget that therefore refuses it.
     unpriced: tuple[str, Claim] | None
+    # Filled in by the meter: model access for a key with no allow-list, and each claim's gauge.
+    access: Admission | None = None
+    gauges: Sequence[Any] = ()
+    gauges_of: object = None
 
 
 class Planner:
@@ -95,8 +104,8 @@ def _claim(bound: Bound, models: Sequence[Model], day: date) -> Claim:
     key = Key(counter, period_of(counter.window, day).name)
     covered = [model for model in models if counter.scope.covers_model(model.name)]
     if counter.unit is Unit.MICRO_USD and covered and all(model.free for model in covered):
-        return Claim(key, None, None, False)
-    return Claim(key, bound.limit, bound.warn, counter.window is Window.MINUTE)
+        return Claim(key, None, None, False, share_of(counter))
+    return Claim(key, bound.limit, bound.warn, counter.window is Window.MINUTE, share_of(counter))
 
 
 def _counts(kind: Kind, bound: Bound) -> bool:

@@ -5,6 +5,7 @@ A line is `CRC JSON`. A tab is written out once, and after that stands as its nu
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from json.encoder import encode_basestring_ascii as _text
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -20,6 +21,7 @@ from pdp.core.prices import Price
 FORMAT = 1
 # The last line after a clean stop, which is followed by an fsync.
 SEAL = ("seal",)
+_SPEND = ",".join(["%d"] * len(Spend._fields))
 
 
 class Journal(NamedTuple):
@@ -41,9 +43,21 @@ class Encoder:
         return self.line(("pdp-journal", FORMAT, books.holder_id, books.secret.hex(), machine))
 
     def line(self, event: Event) -> bytes:
-        text = self._json(event).encode()
+        text = (self._usual(event) or self._json(event)).encode()
         lines, self._definitions = b"%s%08x %s\n" % (self._definitions, crc32(text), text), b""
         return lines
+
+    def _usual(self, event: Event) -> str | None:
+        """The two events of a call on one model, as `json` would write them, in a third of the time."""
+        if event[0] == "open" and len(event[4]) == 1:
+            _, ticket_id, at, tab, ((micro_usd, tokens, counted, output, tier),), request_id = event
+            number = self._numbers.get(tab) or self._number(tab)
+            estimate = f"{micro_usd},{tokens},{counted},{output},{_text(tier)}"
+            return f'["open","{ticket_id}",{at},{number},[[{estimate}]],{_text(request_id)}]'
+        if event[0] == "settle" and len(event[2]) == 1:
+            _, ticket_id, ((model, spend),), reference = event
+            return f'["settle","{ticket_id}",[[{_text(model)},[{_SPEND % spend}]]],{_text(reference)}]'
+        return None
 
     def _number(self, tab: Tab) -> int:
         if tab not in self._numbers:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 
 from pdp.core.access import Reason
 from pdp.core.counters import Unit, Window
@@ -10,7 +11,7 @@ from pdp.core.errors import NotFound
 from pdp.core.limits import Limit
 from pdp.core.metering import refusals
 from pdp.core.metering.account import Account
-from pdp.core.metering.admission import UNMETERED, Admission
+from pdp.core.metering.admission import UNMETERED, Admission, screen_access, screen_further
 from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Key, Kind, Now, Request, Tab, Usage, reservation
 from pdp.core.metering.charges import Charge, Pricing, charges_for
@@ -18,7 +19,7 @@ from pdp.core.metering.claims import Claim, Plan, Planner
 from pdp.core.metering.fit import Fit
 from pdp.core.metering.ledger import Grants, Parked, Renewal
 from pdp.core.metering.rates import Slice
-from pdp.core.metering.shares import OVERDUE_SECONDS, Shares
+from pdp.core.metering.shares import OVERDUE_SECONDS, Gauge, Shares
 from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS, Signer, Ticket
 from pdp.core.snapshot import Snapshot
 
@@ -26,9 +27,11 @@ MAX_COUNTERS = 200_000
 MAX_UNREPORTED = 200_000
 MAX_WAITERS = 4096
 _NOTHING_KNOWN = (Usage(),)
+# Looking a member up on its enum is slow enough to show in Admit.
+_FITS, _TOKENS, _RATES_ONLY, _IN_FLIGHT = Fit.FITS, Unit.TOKENS, Kind.RATES_ONLY, Window.IN_FLIGHT
 
 # A claim, its gauge and the amount that the call takes from it.
-_Take = tuple[Claim, Account | Slice, int]
+_Take = tuple[Claim, Gauge, int]
 
 
 @dataclass(eq=False)
@@ -36,7 +39,7 @@ class Waiter:
     """A request that a renewal will decide."""
 
     request: Request
-    screened: Admission
+    cap: Admission | None
     # The counters that are too low for it.
     short: list[_Take]
     outcome: Admission | None = None
@@ -66,22 +69,20 @@ class Meter:
         books = self.books
         return not (books.unsent or books.sent or books.parked or self.shares.schedule.asking)
 
-    def admit(self, snapshot: Snapshot, request: Request, screened: Admission, now: Now) -> Admission | Waiter:
-        """`screened` is the request's outcome from `admission.screen`."""
-        outcome = self._decide(snapshot, request, screened, now, self.shares.cut_off)
+    def admit(self, snapshot: Snapshot, request: Request, cap: Admission | None, now: Now) -> Admission | Waiter:
+        """`cap` is the refusal, if the request's credential is at a usage cap."""
+        outcome = self._decide(snapshot, request, cap, now, self.shares.cut_off)
         if isinstance(outcome, Admission):
             return outcome
         if len(self._waiters) >= MAX_WAITERS:
             return refusals.overloaded(f"is at its limit of {MAX_WAITERS:,} requests that wait for the database")
-        self._waiters.append(Waiter(request, screened, outcome))
+        self._waiters.append(Waiter(request, cap, outcome))
         return self._waiters[-1]
 
-    def earlier(self, request: Request, screened: Admission) -> Admission | None:
-        """The admission of the same request, while its ticket is open."""
+    def earlier(self, request: Request) -> str | None:
+        """The ticket of the same request, while it is open."""
         caller, model = request.caller, request.models[0].name if request.models else ""
-        ticket_id = self.books.by_request.get((caller.team, caller.user, model, request.request_id))
-        reason = screened.reason if screened.allowed else Reason.POLICY_ALLOWS
-        return Admission(True, reason, ticket=ticket_id) if ticket_id else None
+        return self.books.by_request.get((caller.team, caller.user, model, request.request_id))
 
     def give_up(self, overdue: Sequence[Waiter], snapshot: Snapshot, now: Now) -> None:
         """Decide these without the database, and all others too if it is the database that does not answer."""
@@ -158,8 +159,8 @@ class Meter:
             for claim, gauge, amount in waiter.short:
                 assert claim.limit
                 # Callers may have different limits on one counter. A lease under the smallest serves them all.
-                if claim.key not in waiting or _is_tighter(claim.limit, gauge):
-                    _put_under(claim.limit, gauge)
+                if claim.key not in waiting or _looseness(claim.limit) < _looseness(gauge.limit):
+                    gauge.limit = claim.limit
                 waiting.setdefault(claim.key, []).append(amount or 1)
         return self.shares.renewal(waiting, snapshot, now)
 
@@ -173,16 +174,24 @@ class Meter:
         self._decide_waiters(snapshot, now)
 
     def _decide(
-        self, snapshot: Snapshot, request: Request, screened: Admission, now: Now, cut_off: bool
+        self, snapshot: Snapshot, request: Request, cap: Admission | None, now: Now, cut_off: bool
     ) -> Admission | list[_Take]:
         """The answer, or what must be topped up first. A refusal takes nothing."""
-        if request.request_id and (earlier := self.earlier(request, screened)):
-            screened = earlier
-        elif not screened.allowed or request.kind in UNMETERED:
+        caller, models, _, request_id, kind, _ = request
+        if kind in UNMETERED:
+            return screen_access(snapshot, request)
+        plan = self.planner.plan(snapshot, caller, models, kind, now.wall)
+        if caller.key_allow is not None:
+            access = screen_access(snapshot, request)
+        else:
+            access = plan.access = plan.access or screen_access(snapshot, request)
+        screened = screen_further(snapshot, request, access, cap)
+        outcome: Admission | list[_Take]
+        if request_id and (ticket_id := self.earlier(request)):
+            reason = access.reason if access.allowed else Reason.POLICY_ALLOWS
+            outcome = Admission(True, reason, warnings=self._warnings(snapshot, plan, now), ticket=ticket_id)
+        elif not screened.allowed:
             return screened
-        plan = self.planner.plan(snapshot, request.caller, request.models, request.kind, now.wall)
-        if screened.ticket:
-            outcome: Admission | list[_Take] = screened._replace(warnings=self._warnings(snapshot, plan))
         else:
             outcome = self.cannot_meter(plan) or self._take(snapshot, request, screened, plan, now, cut_off)
         if request.wants_limits and isinstance(outcome, Admission):
@@ -196,7 +205,7 @@ class Meter:
             return refusals.unpriced(*plan.unpriced)
         if self._closed:
             return refusals.overloaded("is stopping")
-        if plan.kind is not Kind.RATES_ONLY:
+        if plan.kind is not _RATES_ONLY:
             if len(books.tickets) >= self._capacity:
                 return refusals.overloaded(f"is at its limit of {self._capacity:,} open tickets")
             if len(books.unsent) >= MAX_UNREPORTED:
@@ -210,32 +219,30 @@ class Meter:
     def _take(
         self, snapshot: Snapshot, request: Request, screened: Admission, plan: Plan, now: Now, cut_off: bool
     ) -> Admission | list[_Take]:
-        shares, moment = self.shares, now.monotonic
+        moment = now.monotonic
+        amounts = request.estimates[0].shares() if len(request.models) == 1 else None
         takes: list[_Take] = []
+        drawn: list[_Take] = []
         unfit: list[tuple[Fit, _Take]] = []
-        gauge: Account | Slice
-        for claim in plan.claims:
-            key, limit, _, is_rate = claim
-            if limit and is_rate:
-                gauge = shares.slice(key, limit.value, moment)
-                gauge.value = limit.value
-            else:
-                gauge = shares.account(key, moment)
-                if limit:
-                    gauge.limit, gauge.plan = limit, plan
-            takes.append(take := (claim, gauge, claim.amount(request)))
+        for claim, gauge in zip(plan.claims, self.shares.gauges(plan, moment)):  # noqa: B905
+            key, limit, _, is_rate, share = claim
+            if amounts is None or ((amount := amounts[share]) and limit and amount > limit.value):
+                amount = claim.amount(request)
+            takes.append(take := (claim, gauge, amount))
             if limit:
-                gauge.active_at = moment
+                gauge.limit, gauge.plan, gauge.active_at = limit, plan, moment
                 # A request with no estimate still needs something left.
-                if (fit := gauge.fit(limit, take[2] or 1, moment, cut_off)) is not Fit.FITS:
+                if (fit := gauge.fit(limit, amount or 1, moment, cut_off)) is not _FITS:
                     unfit.append((fit, take))
+                if is_rate and key.counter.unit is _TOKENS:
+                    drawn.append(take)
         if unfit:
             return self._refuse_or_wait(snapshot, unfit, now)
         for claim, gauge, amount in takes:
             if (delay := gauge.take(amount, moment)) is not None:
-                shares.schedule.ask([claim.key], moment + delay)
-        ticket_id = "" if request.kind is Kind.RATES_ONLY else self._issue(request, plan, takes, moment)
-        return Admission(True, screened.reason, 0, "", None, self._warnings(snapshot, plan), ticket_id)
+                self.shares.schedule.ask([claim.key], moment + delay)
+        ticket_id = "" if plan.kind is _RATES_ONLY else self._issue(request, plan, drawn, moment)
+        return Admission(True, screened.reason, 0, "", None, self._warnings(snapshot, plan, now), ticket_id)
 
     def _refuse_or_wait(
         self, snapshot: Snapshot, unfit: list[tuple[Fit, _Take]], now: Now
@@ -259,32 +266,30 @@ class Meter:
         standing = refusals.standing_of(claim, claim.limit, self.shares.remembered(claim, now.monotonic), zone)
         return refusals.refusal(fit, standing, amount, now.wall, zone, refill)
 
-    def _issue(self, request: Request, plan: Plan, takes: list[_Take], now: float) -> str:
+    def _issue(self, request: Request, plan: Plan, drawn: list[_Take], now: float) -> str:
         books = self.books
         if books.lapsed and len(books.tickets) + len(books.lapsed) >= self._capacity:
             books.forget(next(iter(books.lapsed)))
         ticket_id = self.signer.issue(now)
         books.open(ticket_id, now, plan.tab, request.estimates, request.request_id)
-        if drawn := [take for take in takes if take[0].is_rate and take[0].key.counter.unit is Unit.TOKENS]:
+        if drawn:
             self._drawn[ticket_id] = drawn
         return ticket_id
 
-    def _warnings(self, snapshot: Snapshot, plan: Plan) -> tuple[str, ...]:
+    def _warnings(self, snapshot: Snapshot, plan: Plan, now: Now) -> tuple[str, ...]:
         warnings: tuple[str, ...] = ()
         percent = snapshot.serving.budget_warn_percent
-        for key, _, warn, _ in plan.claims:
-            if warn and key.period and (account := self.shares.accounts.get(key)):
-                used = account.balance.spent + account.unreported
-                if used * 100 >= warn.value * percent and (
-                    text := refusals.warning(key.counter, warn, used, percent)
-                ):
-                    warnings += (text,)
+        for claim, gauge in zip(plan.claims, self.shares.gauges(plan, now.monotonic)):  # noqa: B905
+            if type(gauge) is Account and (warn := claim.warn):
+                used = gauge.balance.spent + gauge.unreported
+                if used * 100 >= warn.value * percent:
+                    warnings += tuple(filter(None, [refusals.warning(claim.key.counter, warn, used, percent)]))
         return warnings
 
     def _decide_waiters(self, snapshot: Snapshot, now: Now, overdue: set[Waiter] | None = None) -> None:
         for waiter in self._waiters:
             cut_off = self.shares.cut_off or (overdue is not None and waiter in overdue)
-            outcome = self._decide(snapshot, waiter.request, waiter.screened, now, cut_off)
+            outcome = self._decide(snapshot, waiter.request, waiter.cap, now, cut_off)
             if isinstance(outcome, Admission):
                 waiter.outcome = outcome
             else:
@@ -313,8 +318,8 @@ class Meter:
         shares = self.shares
         for key in tab.keys:
             counter, amount, estimated = key.counter, 0, 0
-            for model, spend in charges if counter.window is not Window.IN_FLIGHT else ():
-                if counter.scope.covers_model(model):
+            for model, spend in charges if counter.window is not _IN_FLIGHT else ():
+                if not counter.scope.models or counter.scope.covers_model(model):
                     more, guessed = spend.on(counter)
                     amount, estimated = amount + more, estimated + guessed
             released = reservation(counter, tab.models, closed.estimates) if closed else 0
@@ -330,20 +335,11 @@ class Meter:
             if refund := amount - sum(
                 spend.counted_tokens for model, spend in charges if scope.covers_model(model)
             ):
-                rate = self.shares.slice(claim.key, claim.limit.value, now)
+                rate = self.shares.slice(claim.key, claim.limit, now)
                 rate.balance += refund
                 if rate.is_due_to_the_bucket:
                     self.shares.schedule.ask([claim.key], now)
 
 
-def _is_tighter(limit: Limit, gauge: Account | Slice) -> bool:
-    if isinstance(gauge, Slice):
-        return limit.value < gauge.value
-    return gauge.limit is None or (not limit.blocks, limit.value) < (not gauge.limit.blocks, gauge.limit.value)
-
-
-def _put_under(limit: Limit, gauge: Account | Slice) -> None:
-    if isinstance(gauge, Slice):
-        gauge.value = limit.value
-    else:
-        gauge.limit = limit
+def _looseness(limit: Limit | None) -> tuple[bool, float]:
+    return (not limit.blocks, limit.value) if limit else (True, inf)

@@ -31,14 +31,14 @@ def answer(
     asked = request if request.models else request._replace(models=(Model(""),))
     refusing, warnings = [], []
     for claim in plan.claims:
-        (counter, period), limit, warn, is_rate = claim
+        (counter, period), limit, warn, is_rate, _ = claim
         if limit is None or (counter.scope.models and not request.models):
             continue
         amount, found = claim.amount(asked), known[claim.key]
         fit = found.fit(counter, limit.value, amount or 1) if limit.blocks else Fit.FITS
         if fit is Fit.FITS and (figures is None or shares.cut_off):
             gauge = shares.slices.get(claim.key) or shares.accounts.get(claim.key)
-            gauge = gauge or (Slice(limit.value) if is_rate else Account(claim.key))
+            gauge = gauge or (Slice(limit) if is_rate else Account(claim.key))
             fit = gauge.fit(limit, amount or 1, now.monotonic, cut_off=True)
         if fit is not Fit.FITS:
             refill = ((amount or 1) - found.left_of(limit.value)) * 60 / limit.value

@@ -12,21 +12,23 @@ from pdp.core.rules import DEFAULT_RENEW_SECONDS
 _DRY_SECONDS = 0.1
 # A slice is this many times the demand seen, so that a team that is speeding up waits only once.
 _HEADROOM = 4
+_FITS = Fit.FITS
 
 
 class Slice:
     __slots__ = (
-        "active_at", "ask_below", "balance", "bucket", "demand", "drawn_under", "heard_at", "takes", "unit",
-        "valid_until", "value",
+        "active_at", "ask_below", "balance", "bucket", "demand", "drawn_under", "heard_at", "limit", "plan",
+        "takes", "unit", "valid_until",
     )  # fmt: skip
     interval = DEFAULT_RENEW_SECONDS
 
-    def __init__(self, value: int) -> None:
+    def __init__(self, limit: Limit) -> None:
         self.balance = 0
         # The shared bucket as last seen. In an outage it serves as this sidecar's own.
         self.bucket = Bucket(inf, 0)
         # The last caller's limit, and the one that the balance was drawn under.
-        self.value, self.drawn_under = value, 0
+        self.limit, self.drawn_under = limit, 0
+        self.plan: object = None
         # What was taken lately: it is halved every interval.
         self.demand = 0.0
         self.unit, self.takes = 1, 0
@@ -35,7 +37,7 @@ class Slice:
     @property
     def is_due_to_the_bucket(self) -> bool:
         """A debt, or a large refund."""
-        return not 0 <= self.balance <= self.value // 30
+        return not 0 <= self.balance <= self.limit.value // 30
 
     def figures(self, value: int, now: float, level: float | None = None) -> Figures:
         """By the bucket as last seen, or by its level now."""
@@ -54,7 +56,7 @@ class Slice:
             return Fit.EXCEEDS
         known = now < self.valid_until and self.drawn_under <= limit.value
         if known and amount <= self.balance:
-            return Fit.FITS
+            return _FITS
         if cut_off and limit.fails_closed:
             return Fit.UNKNOWN
         if (cut_off or known) and self.seconds_until(limit, amount, now) > 0:
@@ -72,7 +74,7 @@ class Slice:
         return top_up_delay(self.takes, now - self.heard_at) if self.balance < self.ask_below else None
 
     def request(self, waiting: Sequence[int], now: float, cut_off: bool) -> SliceRequest:
-        value = self.value
+        value = self.limit.value
         # At most a second's worth, so that what sidecars hold is little beside the bucket's minute.
         wanted = int(self.demand + sum(waiting)) * _HEADROOM
         spare = 0 if self.is_idle(now) else min(wanted, value // 60)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
+from math import ceil, floor
 
 from pdp.core.access import Reason
 from pdp.core.counters import Counter, Unit, Window
@@ -13,6 +14,7 @@ from pdp.core.names import quoted
 from pdp.core.periods import period_named
 
 _HELD_SECONDS = 2
+_CENT = 10_000
 
 
 def standing_of(claim: Claim, limit: Limit, figures: Figures, zone: tzinfo) -> Standing:
@@ -38,7 +40,7 @@ def with_limits(admission: Admission, limits: Iterable[Standing]) -> Admission:
 def refusal(fit: Fit, standing: Standing, amount: int, wall: float, zone: tzinfo, refill: float = 0) -> Admission:
     """`refill` is how long a rate needs before the amount fits."""
     counter, limit, figures, resets_at = standing
-    what, shown = counter.describe(limit.value), counter.unit.show
+    what = counter.describe(limit.value)
     reason, status = _exceeded(counter)
     retry_after: float | None = None
     if fit is Fit.UNKNOWN:
@@ -48,7 +50,7 @@ def refusal(fit: Fit, standing: Standing, amount: int, wall: float, zone: tzinfo
         smaller = (
             "a shorter prompt" if counter.window is Window.MINUTE else "a shorter prompt or a lower max_tokens"
         )
-        message = f"The estimate of {shown(amount)} could never fit the {what}. Use {smaller}, or have it raised."
+        message = f"The estimate of {_rounded(counter.unit, amount, ceil)} could never fit the {what}. Use {smaller}, or have it raised."
     elif counter.window is Window.IN_FLIGHT:
         message, retry_after = f"The {what} is reached. Retry when a call has ended.", 1
     elif resets_at is None:
@@ -100,9 +102,14 @@ def _exceeded(counter: Counter) -> tuple[Reason, int]:
 
 def _left(standing: Standing, amount: int) -> str:
     unit = standing.counter.unit
-    left = f"{unit.show(max(0, standing.figures.left_of(standing.limit.value)))} left"
+    left = f"{_rounded(unit, max(0, standing.figures.left_of(standing.limit.value)), floor)} left"
     verb = "cost" if unit is Unit.MICRO_USD else "use"
-    return f"{left}, and this request may {verb} {unit.show(amount)}" if amount else left
+    return f"{left}, and this request may {verb} {_rounded(unit, amount, ceil)}" if amount else left
+
+
+def _rounded(unit: Unit, amount: int, way: Callable[[float], int]) -> str:
+    """Money to the cent, unless it is less than one."""
+    return unit.show(way(amount / _CENT) * _CENT if unit is Unit.MICRO_USD and amount > _CENT else amount)
 
 
 def _not_really_spent(counter: Counter, figures: Figures) -> str:
@@ -110,5 +117,5 @@ def _not_really_spent(counter: Counter, figures: Figures) -> str:
         (figures.forfeited, "is forfeited by a sidecar that stopped reporting"),
         (figures.estimated, "is estimated for calls whose usage never arrived"),
     )
-    parts = [f"{counter.unit.show(amount)} {words}" for amount, words in kinds if amount > 0]
+    parts = [f"{_rounded(counter.unit, amount, floor)} {words}" for amount, words in kinds if amount > 0]
     return f" Of what is gone, {' and '.join(parts)}; `pdp admin usage adjust` can release that." if parts else ""

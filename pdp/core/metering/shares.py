@@ -1,14 +1,15 @@
 """A sidecar's shares of all its counters, and the renewals that keep them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from math import inf
 
 from pdp.core.access import Caller
+from pdp.core.limits import Limit
 from pdp.core.metering.account import Account
 from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Key, Now, reservation
-from pdp.core.metering.claims import Claim, Planner
+from pdp.core.metering.claims import Claim, Plan, Planner
 from pdp.core.metering.fit import SOON_SECONDS, Figures
 from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Batch, Grants, Renewal
 from pdp.core.metering.rates import Slice
@@ -24,6 +25,8 @@ _SMALL_PART = 50
 # Without an answer for this long, no request should wait for the next.
 OVERDUE_SECONDS = 0.9
 
+Gauge = Account | Slice
+
 
 class Shares:
     def __init__(self, books: Books, planner: Planner) -> None:
@@ -38,6 +41,7 @@ class Shares:
         self._planner = planner
         # The batch whose fate is not known yet.
         self._batch = books.batch()
+        self._round = object()
         self._failures = 0
         self._report_at = -inf
         self._served_waiters = False
@@ -53,16 +57,26 @@ class Shares:
             self.schedule.repeat(DEFAULT_RENEW_SECONDS, now)
         return account
 
-    def slice(self, key: Key, value: int, now: float) -> Slice:
+    def slice(self, key: Key, limit: Limit, now: float) -> Slice:
         if (rate := self.slices.get(key)) is None:
-            rate = self.slices[key] = Slice(value)
+            rate = self.slices[key] = Slice(limit)
             self.schedule.repeat(Slice.interval, now)
         return rate
+
+    def gauges(self, plan: Plan, now: float) -> Sequence[Gauge]:
+        """One for each of its claims. The plan keeps them until the next round, which may drop some."""
+        if plan.gauges_of is not self._round:
+            plan.gauges_of = self._round
+            plan.gauges = [
+                self.slice(key, limit, now) if limit and is_rate else self.account(key, now)
+                for key, limit, _, is_rate, _ in plan.claims
+            ]
+        return plan.gauges
 
     def remembered(self, claim: Claim, now: float) -> Figures:
         """Of a claim with a limit."""
         if claim.is_rate and claim.limit:
-            return self.rate_figures(claim.key, claim.limit.value, now)
+            return self.rate_figures(claim.key, claim.limit, now)
         return self.accounts[claim.key].figures() if claim.key in self.accounts else Figures()
 
     def figures(self, key: Key, balance: Balance, mark: int) -> Figures:
@@ -71,8 +85,8 @@ class Shares:
         twice = self._batch.covered.get(key, 0) if self._batch and mark >= self._batch.number else 0
         return figures._replace(used=figures.used - twice)
 
-    def rate_figures(self, key: Key, value: int, now: float, level: float | None = None) -> Figures:
-        return self.slices.get(key, Slice(value)).figures(value, now, level)
+    def rate_figures(self, key: Key, limit: Limit, now: float, level: float | None = None) -> Figures:
+        return (self.slices.get(key) or Slice(limit)).figures(limit.value, now, level)
 
     def take_over(self, now: float) -> None:
         """Work out the accounts of books that another process kept."""
@@ -92,7 +106,7 @@ class Shares:
         self._served_waiters = True
 
     def give_all_back(self, now: float) -> None:
-        gauges: list[Account | Slice] = [*self.accounts.values(), *self.slices.values()]
+        gauges: list[Gauge] = [*self.accounts.values(), *self.slices.values()]
         for gauge in gauges:
             gauge.active_at = -inf
         self.schedule.ask([key for key, account in self.accounts.items() if account.holds], now)
@@ -216,7 +230,7 @@ class Shares:
     def _start_rounds(self, now: float) -> None:
         if not (due := self.schedule.rounds_due(now)):
             return
-        asking = []
+        asking, self._round = [], object()
         for key, account in list(self.accounts.items()):
             if not (account.needs_renewals or account.reserved or account.unreported):
                 del self.accounts[key]
