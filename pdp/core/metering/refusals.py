@@ -50,7 +50,8 @@ def refusal(fit: Fit, standing: Standing, amount: int, wall: float, zone: tzinfo
         smaller = (
             "a shorter prompt" if counter.window is Window.MINUTE else "a shorter prompt or a lower max_tokens"
         )
-        message = f"The estimate of {_rounded(counter.unit, amount, ceil)} could never fit the {what}. Use {smaller}, or have it raised."
+        estimate = _rounded(counter.unit, amount, ceil)
+        message = f"The estimate of {estimate} could never fit the {what}. Use {smaller}, or have it raised."
     elif counter.window is Window.IN_FLIGHT:
         message, retry_after = f"The {what} is reached. Retry when a call has ended.", 1
     elif resets_at is None:
