@@ -7,8 +7,9 @@ import sys
 import time
 from collections import Counter
 
-from drill import faults, promises
+from drill import accounts, faults, promises
 from drill.answers import snapshot_of
+from drill.history import ADMITTED
 from drill.run import Drill
 from pdp.v1.decision_pb2 import Answer
 
@@ -36,6 +37,8 @@ def main():
     print(f"{'violations':<15}{len(violations):,}")
     for violation in violations[:_SHOWN]:
         print(f"  {violation}")
+    if drill.kept:
+        print(f"The logs and the history of every call are in {drill.kept}")
     return 1 if violations else 0
 
 
@@ -56,14 +59,13 @@ def _report(drill, seconds):
     snapshots = {snapshot_of(Answer.FromString(sighting.answer)) for sighting in evidence.sightings}
     yield "run", f"seed {drill.seed}, {len(drill.samples)} rounds, {seconds:.0f} s"
     yield "decisions", f"{_tally(evidence.decisions)}, from {len(snapshots):,} snapshots"
+    yield "", _listed(evidence.ways)
     yield "faults", len(drill.injected)
     for group in faults.GROUPS:
         yield "", ", ".join(f"{drill.injected.count(fault)} {_name(fault)}" for fault in group)
     yield "admin writes", _tally(Counter(write.outcome.value for write in drill.administrators.writes))
-    yield "admissions", _tally({f"with {status}": count for status, count in evidence.admissions.items()})
-    fullest = max((spent / 1000 / drill.hard_caps[team] for (team, _), spent in evidence.spent.items()), default=0)
-    yield "hard caps", f"{len(evidence.exhausted)} ran out; the fullest was {fullest:.2%} spent"
-    yield "slowest", f"unary call {evidence.slowest_call:.2f} s, recovery {drill.slowest_recovery:.1f} s"
+    yield from _money_report(drill, evidence.history)
+    yield "recovery", f"at most {drill.slowest_recovery:.1f} s"
     if not drill.judges_growth:
         yield "resources", "not judged: too few rounds"
         return
@@ -71,8 +73,31 @@ def _report(drill, seconds):
         yield resource, "{} early, {:g} late".format(*promises.early_and_late(drill.samples, resource))
 
 
+def _money_report(drill, history):
+    calls, bills = history.calls, drill.gateway.bills()
+    yield "admissions", _tally(Counter(f"with {call.status or 'no answer'}" for call in calls))
+    yield "refusals", _listed(Counter(call.reason.lower().replace("_", " ") for call in calls if call.reason))
+    for_budget = [call for call in calls if call.status == 402 and not call.pod.old]
+    estimated, forfeited = (
+        sum(call.says_estimated > 0 for call in for_budget),
+        sum(call.says_forfeited > 0 for call in for_budget),
+    )
+    yield "402s judged", f"{len(for_budget):,} ({estimated:,} named an estimate, {forfeited:,} a forfeit)"
+    streams = [call for call in calls if call.team in bills and call.status == ADMITTED]
+    yield "Envoy streams", _tally(Counter("stopped" if call.stopped else "whole" for call in streams))
+    whole = accounts.comparable(history, bills)
+    for label, teams in ("bill", whole), ("", {team: bills[team] for team in bills.keys() - whole}):
+        spent = sum(drill.ledger.get(accounts.month_of(team), accounts.Booked()).spent for team in teams)
+        amounts = f"ledger ${spent / 1e6:.4f}, provider ${sum(teams.values()) / 1e6:.4f}"
+        yield label, f"{amounts}, for {len(teams)} teams with {'no' if label else 'some'} streams stopped"
+
+
 def _tally(counts):
-    return f"{sum(counts.values()):,} ({', '.join(f'{count:,} {what}' for what, count in sorted(counts.items()))})"
+    return f"{sum(counts.values()):,} ({_listed(counts)})"
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {what}" for what, count in sorted(counts.items()))
 
 
 def _name(fault):

@@ -24,17 +24,14 @@ def repoint(link, target):
 
 
 class PolicyFolder:
-    def __init__(self, path, random, hard_caps):
-        """`hard_caps` maps teams to milli-USD."""
+    def __init__(self, path, random, caps):
+        """`caps` are policies that never change."""
         self.path = path
         # Held while the files are broken, when a sidecar would rightly refuse to start.
         self.broken = Lock()
         self._random = random
         self._stamps = count(1)
         self._mount = None
-        caps = [
-            policy(team, budget(cap, hard=True, renewInterval="1s"), team=team) for team, cap in hard_caps.items()
-        ]
         self._documents = {_CAPS: caps}
         path.mkdir()
         self.mount(self.draft(*MOUNTED))

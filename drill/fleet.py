@@ -1,38 +1,47 @@
 """The sidecars, their database and their files."""
 
 import re
-import signal
-from contextlib import contextmanager
+import shutil
+import struct
+import time
+from pathlib import Path
 from threading import Lock
 
 import psutil
 
 from drill.files import repoint
+from drill.history import Pod
 from drill.oracle import ALIASES, CONFIGURED
+from drill.ways import Grpc, Json
 from harness.policies import save
-from harness.postgres import Postgres
+from harness.releases import released_python
 from harness.sidecars import ANY_PORT, SidecarProcess
 
-SIDECARS = 3
+# The places in the fleet. The last has a real 0.1.0.
+PLACES = SURVIVOR, POOLED, BEHIND_ENVOY, OLD = range(4)
+NEW = SURVIVOR, POOLED, BEHIND_ENVOY
 TTL_SECONDS = 1
 # Far beyond any promise, so that a busy machine is not taken for a fault.
 PATIENCE_SECONDS = 40
 
 
-class CrashingPostgres(Postgres):
-    @contextmanager
-    def crashed(self):
-        """An immediate shutdown: no checkpoint is made, and the next start replays the log."""
-        self._process.send_signal(signal.SIGQUIT)
-        self._process.wait()
-        try:
-            yield
-        finally:
-            self.start()
-
-
 class Member(SidecarProcess):
-    killed = False
+    def __init__(self, pod, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.pod, self.killed, self.serving_since = pod, False, time.monotonic()
+        self.ways = [Grpc(self.channel, "gRPC")]
+        if not pod.old:
+            self.ways += [Grpc(self.local_channel, "local gRPC"), Json(self.local_address)]
+
+    def terminate(self):
+        """With its clients still calling. Returns the exit status."""
+        self.killed = True
+        self.pod.stops.append(time.monotonic())
+        self.process.terminate()
+        try:
+            return self.process.wait(PATIENCE_SECONDS)
+        finally:
+            self.kill()
 
     def kill(self):
         self.killed = True
@@ -56,36 +65,74 @@ class Member(SidecarProcess):
 
 
 class Fleet:
-    def __init__(self, folder, files, database):
+    def __init__(self, folder, files, limits, database, pooler):
         self.files = files
         self.database = database
-        # Held while PostgreSQL is away.
+        self.pooler = pooler
+        # Held while PostgreSQL or PgBouncer is away.
         self.outage = Lock()
         self.members = {}
+        self.envoy_folder = folder / "envoy"
+        self.envoy_folder.mkdir()
+        self._limits = limits
+        self._scoped_policies = save(folder / "scoped.yaml", *limits.scoped)
+        self._pods = {place: Pod(place, old=place == OLD) for place in PLACES}
+        self._clocks = {place: folder / f"clock{place}" for place in NEW}
+        for clock in self._clocks.values():
+            clock.write_bytes(struct.pack("d", 0))
         self.decision_log = folder / "decisions"
-        self._folder = folder
+        self.folder = folder
         self._log_file = folder / "decisions.jsonl"
         self.empty_decision_log()
 
     @property
     def survivor(self):
         """Never killed, so that a leak has the whole drill to show. It takes the rude clients and the full disk."""
-        return self.members[0]
+        return self.members[SURVIVOR]
 
     def live(self):
         return [member for member in list(self.members.values()) if not member.killed]
+
+    def was_away(self, place, since):
+        member = self.members[place]
+        # Envoy takes a moment to find a sidecar that is back.
+        return member.killed or member.serving_since + 1 > since
 
     def start(self, place):
         config = {
             "policies": [str(self.files.path)],
             **dict.fromkeys(["listen", "adminListen", "httpListen"], ANY_PORT),
-            "database": self.database.url(),
+            "database": self.database.url(through=[self.pooler] if place == POOLED else []),
+            "stateDir": "state",
             "ttl": TTL_SECONDS,
-            "decisionLog": "off" if place else str(self.decision_log),
+            "decisionLog": str(self.decision_log) if place == SURVIVOR else "off",
             "models": {model: {"aliases": [alias]} for alias, model in ALIASES.items()},
-            "teams": {team: _entry(record) for team, record in CONFIGURED.items()},
+            "teams": {team: _entry(record) for team, record in CONFIGURED.items()} | self._limits.teams,
         }
-        self.members[place] = Member(save(self._folder / f"sidecar{place}/pdp.yaml", config))
+        flags, options = [], {}
+        if place == OLD:
+            options["python"] = released_python("0.1.0")
+        else:
+            config["policies"].append(str(self._scoped_policies))
+            config |= {"localListen": [ANY_PORT], "groups": self._limits.groups}
+            shifting = Path(__file__).with_name("clock")
+            options["env"] = {"PYTHONPATH": str(shifting), "DRILL_CLOCK_FILE": str(self._clocks[place])}
+        if place == BEHIND_ENVOY:
+            config["localListen"].append(f"unix:{self.envoy_folder}/pdp.sock")
+            config["envoy"], flags = {"teamClaim": "team", "userClaim": "sub"}, ["--envoy-proc"]
+        file = save(self.folder / f"sidecar{place}/pdp.yaml", config)
+        self.members[place] = Member(self._pods[place], file, *flags, **options)
+
+    def lose_pod(self, place):
+        """The process dies, and its state folder goes with it."""
+        self._pods[place].lost_at = time.monotonic()
+        self.members[place].kill()
+        shutil.rmtree(self.members[place].folder / "state", ignore_errors=True)
+        self._pods[place] = Pod(place, old=place == OLD)
+
+    def set_clock(self, place, seconds_ahead):
+        with self._clocks[place].open("r+b") as file:
+            file.write(struct.pack("d", seconds_ahead))
 
     def empty_decision_log(self):
         """Rotates it, so that a long drill takes no more of the disk than a short one."""
@@ -97,7 +144,7 @@ class Fleet:
             member.kill()
 
     def tracebacks(self):
-        for log in sorted(self._folder.glob("sidecar*/log-*")):
+        for log in sorted(self.folder.glob("sidecar*/log-*")):
             # One that is not in a JSON line, such as a child's, runs on to the next.
             for traceback in re.findall(r"Traceback.*(?:\n[^{\n].*)*", log.read_text()):
                 yield f"{log.parent.name} logged a traceback: {traceback[-600:]}"

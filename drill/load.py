@@ -1,10 +1,9 @@
-"""The gateways' side: continuous decisions, and spending against hard caps."""
+"""The gateways' side: continuous decisions, and the evidence that all clients gather."""
 
 from collections import Counter
 from contextlib import contextmanager
 from queue import SimpleQueue
 from threading import Lock
-from time import gmtime, perf_counter
 
 import grpc
 
@@ -12,7 +11,6 @@ from drill.answers import Sighting, snapshot_of
 from drill.fleet import PATIENCE_SECONDS
 from drill.oracle import QUESTIONS
 from pdp.v1 import decision_pb2 as pb
-from pdp.v1 import meter_pb2
 
 MESSAGES = [question.message() for question in QUESTIONS]
 PLACES = range(len(QUESTIONS))
@@ -40,16 +38,13 @@ def open_stream(stub, timeout=None):
 class Evidence:
     """What the clients saw."""
 
-    def __init__(self):
+    def __init__(self, history):
         self.round = 0
+        self.history = history
         self.sightings = set()
-        self.decisions = Counter()
+        # By the kind of call, and by the way in.
+        self.decisions, self.ways = Counter(), Counter()
         self.violations = []
-        self.slowest_call = 0.0
-        # By team and month: the micro-USD that admitted requests cost, whether or not they were settled.
-        self.spent = Counter()
-        self.admissions = Counter()
-        self.exhausted = set()
         self._lock = Lock()
 
     @property
@@ -57,26 +52,19 @@ class Evidence:
         with self._lock:
             return self.decisions.total()
 
-    def saw(self, transport, places, answers, asked_in):
+    def saw(self, transport, places, answers, asked_in, way="gRPC", old=False):
         if len(answers) != len(places):
             self.violations.append(f"{len(places)} {transport} questions got {len(answers)} answers")
         if transport == "batched" and len(set(map(snapshot_of, answers))) > 1:
             self.violations.append(f"one batch was answered from several snapshots in round {asked_in}")
         seen = {
-            Sighting(place, answer.SerializeToString(), asked_in, self.round)
+            Sighting(place, answer.SerializeToString(), asked_in, self.round, old)
             for place, answer in zip(places, answers, strict=False)
         }
         with self._lock:
             self.sightings |= seen
             self.decisions[transport] += len(answers)
-
-    def admitted(self, team, month, response, cost):
-        with self._lock:
-            self.admissions[response.http_status or 200] += 1
-            if response.allowed:
-                self.spent[team, month] += cost
-            elif response.reason == pb.REASON_BUDGET_EXCEEDED:
-                self.exhausted.add(team)
+            self.ways["from 0.1.0" if old else way] += len(answers)
 
     @contextmanager
     def calling(self, member, what):
@@ -92,48 +80,28 @@ class Evidence:
 def ask(fleet, place, evidence, random, done):
     while not done.wait(_PAUSE_SECONDS):
         member = fleet.members[place]
-        with evidence.calling(member, "a decision"), open_stream(member.decisions) as (send, answers):
+        streaming, old = member.ways[0 if member.pod.old else 1], member.pod.old
+        with evidence.calling(member, "a decision"), open_stream(streaming) as (send, answers):
             while not done.wait(_PAUSE_SECONDS):
-                # Every batch has every question, so that it pins its snapshot down.
+                # Every batch has every question, so that it pins its snapshot down. JSON is slow to read here.
+                [way] = random.choices(member.ways, [10, 10, 1][: len(member.ways)])
                 asked_in, places = evidence.round, random.sample([*PLACES] * 3, 3 * len(PLACES))
-                batch = member.decisions.Decide(batch_of(places), timeout=PATIENCE_SECONDS)
-                evidence.saw("batched", places, batch.answers, asked_in)
+                batch = way.Decide(batch_of(places), timeout=PATIENCE_SECONDS)
+                evidence.saw("batched", places, batch.answers, asked_in, way.name, old)
 
+                way = random.choice(member.ways)
                 asked_in, places = evidence.round, random.sample(PLACES, _UNARY_CALLS)
-                evidence.saw("unary", places, [_unary(member, at, evidence) for at in places], asked_in)
+                evidence.saw("unary", places, [_unary(way, at) for at in places], asked_in, way.name, old)
 
                 asked_in, places = evidence.round, random.sample(PLACES, _STREAMED)
                 for at in places:
                     send(at)
-                evidence.saw("streamed", places, [next(answers).answer for _ in places], asked_in)
+                streamed = [next(answers).answer for _ in places]
+                evidence.saw("streamed", places, streamed, asked_in, streaming.name, old)
 
 
-def _unary(member, place, evidence):
-    question, started = MESSAGES[place], perf_counter()
+def _unary(way, place):
+    question = MESSAGES[place]
     if question.HasField("allows"):
-        answer = pb.Answer(allows=member.decisions.Allows(question.allows, timeout=PATIENCE_SECONDS))
-    else:
-        answer = pb.Answer(team_limits=member.decisions.TeamLimits(question.team_limits, timeout=PATIENCE_SECONDS))
-    evidence.slowest_call = max(evidence.slowest_call, perf_counter() - started)
-    return answer
-
-
-def capped_team(round_number):
-    return f"capped-{round_number}"
-
-
-def spend(fleet, place, evidence, random, done):
-    """On a new team each round, so that a cap runs out while faults last, and on the team before it."""
-    while not done.wait(_PAUSE_SECONDS / 2):
-        member, team = fleet.members[place], capped_team(max(0, evidence.round - (random.random() < 0.3)))
-        estimate = random.randint(500, 1500)
-        cost = random.choice([estimate, random.randint(0, estimate)])
-        request = meter_pb2.AdmitRequest(caller={"team": team}, model="small", estimate={"micro_usd": estimate})
-        with evidence.calling(member, "Admit or Settle"):
-            month = gmtime()[:2]
-            response = member.meter.Admit(request, timeout=PATIENCE_SECONDS)
-            if month == gmtime()[:2]:
-                evidence.admitted(team, month, response, cost)
-            if response.allowed:
-                settle = meter_pb2.SettleRequest(ticket=response.ticket, used={"micro_usd": cost})
-                member.meter.Settle(settle, timeout=PATIENCE_SECONDS)
+        return pb.Answer(allows=way.Allows(question.allows, timeout=PATIENCE_SECONDS))
+    return pb.Answer(team_limits=way.TeamLimits(question.team_limits, timeout=PATIENCE_SECONDS))

@@ -66,12 +66,14 @@ class Generation:
                 names = document["metadata"]["name"], rule["name"]
                 self._rules[subject.get("team", ""), subject.get("user", "")].append((names, rule))
 
-    def answer(self, question, record):
-        """With no snapshot id. `record` is the team's in the database, or None."""
+    def answer(self, question, record, old=False):
+        """With no snapshot id. `record` is the team's in the database, or None. `old` asks for 0.1.0's."""
         base, source = (record, "database") if record else (CONFIGURED.get(question.team), "config")
         if question.model:
             return pb.Answer(allows=self._allows(question, base))
-        return pb.Answer(team_limits=self._limits(question.team, base, source))
+        # All but 0.1.0 have the company's ceiling, which only Admit can enforce.
+        ceiling = {} if old else {"governed": True, "needs_admit": True}
+        return pb.Answer(team_limits=self._limits(question.team, base, source) | ceiling)
 
     def _matching(self, kind, *subjects):
         found = [entry for subject in set(subjects) for entry in self._rules.get(subject, ()) if kind in entry[1]]

@@ -1,4 +1,4 @@
-"""Judging writes, the audit, hard caps and resources. Each function yields its violations."""
+"""Judging writes, the audit and resources. Each function yields its violations."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -81,12 +81,6 @@ def writes_not_in_force(writes, audit):
         served, written = (latest.get((write.team, stamp), -1) for stamp in (write.then_served, write.stamp))
         if write.then_served is not None and served < written:
             yield f"a sidecar acknowledged record {write.stamp} of {write.team}, then served {write.then_served}"
-
-
-def passed_caps(spent, milli_usd_caps):
-    for (team, _), micro_usd in spent.items():
-        if micro_usd > milli_usd_caps[team] * 1000:
-            yield f"team {team} spent {micro_usd} micro-USD, past its hard cap of {milli_usd_caps[team] * 1000}"
 
 
 def early_and_late(samples, resource):

@@ -1,5 +1,6 @@
 """The drill itself: rounds of faults under load. After each, every sidecar must come to serve the newest state."""
 
+import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -8,16 +9,21 @@ from pathlib import Path
 from random import Random
 from threading import Event, Lock
 
-from drill import faults, load, promises, stored
+from drill import accounts, admissions, envoy, faults, load, promises, spending, stored
 from drill.answers import Possible, unexplained, wrong_answers
 from drill.files import PolicyFolder
-from drill.fleet import PATIENCE_SECONDS, SIDECARS, CrashingPostgres, Fleet
+from drill.fleet import PATIENCE_SECONDS, PLACES, Fleet
+from drill.history import History, Span
+from drill.limits import Limits
 from drill.oracle import QUESTIONS, TEAMS, stamped_record
 from drill.writes import ANCHORED, Administrators
+from harness.pgbouncer import PgBouncer
+from harness.postgres import Postgres
 from pdp.v1.decision_pb2 import StatusRequest
 
 # Enough that a ConfigMap swap is large, and so is parsed in a child process, however short the drill.
-_FEWEST_CAPS = 60
+_FEWEST_CASTS = 20
+_AGENTS = 3
 
 
 class Stuck(Exception):
@@ -28,12 +34,14 @@ class Drill:
     def __init__(self, seed, fault_count):
         self.seed = seed
         self.schedule = faults.schedule(self.random("schedule"), fault_count)
-        self.evidence = load.Evidence()
+        self.limits = Limits(self.random("limits"), max(_FEWEST_CASTS, len(self.schedule) + 1))
+        self.evidence = load.Evidence(History(self.limits.values))
         self.administrators = Administrators(self.evidence)
         # Held by whoever writes, so that a fault can have the admin API to itself.
         self.writing = Lock()
-        teams = map(load.capped_team, range(max(_FEWEST_CAPS, len(self.schedule) + 1)))
-        self.hard_caps = {team: self.random(team).randint(10, 80) for team in teams}
+        self.ledger = {}
+        # Where the logs and the calls are, after a violation.
+        self.kept = None
         self.injected = []
         self.rounds = []
         self.samples = []
@@ -54,9 +62,14 @@ class Drill:
                         self._round(together)
                         progress(self)
                     self._await_decisions(decisions)
+                with ThreadPoolExecutor() as pool:
+                    list(pool.map(self.stop, self.fleet.live()))
+                self.ledger = stored.ledger(self.fleet.database)
             except Stuck as error:
                 self.evidence.violations.append(str(error))
-            return list(self._violations())
+            if violations := list(self._violations()):
+                self._keep_evidence()
+            return violations
 
     @property
     def judges_growth(self):
@@ -73,30 +86,52 @@ class Drill:
     def files_are_whole(self):
         self.rounds[-1].generations.append(self.fleet.files.generation())
 
-    def restart(self, place):
-        self.rounds[-1].booted = True
-        with self.fleet.files.broken:
-            self.fleet.start(place)
+    @contextmanager
+    def silence(self):
+        """While some sidecar cannot renew its leases."""
+        self.evidence.history.silences.append(span := Span(time.monotonic()))
+        yield
+        span.until = time.monotonic()
+
+    @contextmanager
+    def restarting(self, place):
+        """The block ends the sidecar's process."""
+        with self.silence():
+            yield
+            self.rounds[-1].booted = True
+            with self.fleet.files.broken:
+                self.fleet.start(place)
+
+    def stop(self, member):
+        if status := member.terminate():
+            self.evidence.violations.append(f"a sidecar that was told to stop exited with {status}")
 
     @contextmanager
     def _fleet(self):
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pdp-drill-")))
-            database = stack.enter_context(CrashingPostgres()).create_database()
-            fleet = Fleet(folder, PolicyFolder(folder / "policies", self.random("files"), self.hard_caps), database)
+            database = stack.enter_context(Postgres()).create_database()
+            pooler = stack.enter_context(PgBouncer(database.server, pool_size=4))
+            files = PolicyFolder(folder / "policies", self.random("files"), self.limits.shared)
+            fleet = Fleet(folder, files, self.limits, database, pooler)
             stack.callback(fleet.kill_all)
             with ThreadPoolExecutor() as pool:
-                list(pool.map(fleet.start, range(SIDECARS)))
+                list(pool.map(fleet.start, PLACES))
+            self.gateway = stack.enter_context(envoy.gateway_in(fleet.envoy_folder))
             yield fleet
 
     @contextmanager
     def _load(self):
         done = Event()
-        with ThreadPoolExecutor(2 * SIDECARS) as pool:
+        with ThreadPoolExecutor(2 * len(PLACES) + _AGENTS) as pool:
             clients = [
                 pool.submit(client, self.fleet, place, self.evidence, self.random(client.__name__, place), done)
-                for client in (load.ask, load.spend)
-                for place in range(SIDECARS)
+                for client in (load.ask, spending.spend)
+                for place in PLACES
+            ]
+            clients += [
+                pool.submit(self.gateway.converse, self.fleet, self.evidence, self.random("agent", number), done)
+                for number in range(_AGENTS)
             ]
             try:
                 yield
@@ -142,7 +177,7 @@ class Drill:
                 batch = member.decisions.Decide(load.batch_of(load.PLACES), timeout=PATIENCE_SECONDS)
                 for answer in batch.answers:
                     getattr(answer, answer.WhichOneof("kind")).ClearField("snapshot")
-                return not unexplained(dict(zip(QUESTIONS, batch.answers, strict=True)), [newest])
+                return not unexplained(dict(zip(QUESTIONS, batch.answers, strict=True)), [newest], member.pod.old)
 
         def all_agree():
             records = stored.team_records(self.fleet.database)
@@ -152,6 +187,19 @@ class Drill:
         self.expect("every sidecar to report no error and serve the newest state", all_agree)
         self.rounds.append(newest)
         self.evidence.round = len(self.rounds) - 1
+
+    def _keep_evidence(self):
+        self.kept = Path(tempfile.mkdtemp(prefix="pdp-drill-evidence-"))
+        shutil.copytree(self.fleet.folder, self.kept, True, shutil.ignore_patterns("*.sock"), dirs_exist_ok=True)
+        history = self.evidence.history
+        events = [
+            *history.limits.items(),
+            *history.silences,
+            *history.overrides,
+            *history.calls,
+            *self.ledger.items(),
+        ]
+        (self.kept / "history").write_text("".join(f"{event!r}\n" for event in events))
 
     def _violations(self):
         evidence, writes, tables = self.evidence, self.administrators.writes, stored.tables(self.fleet.database)
@@ -165,7 +213,17 @@ class Drill:
         yield from promises.lost_writes(writes, tables.audit)
         yield from promises.unaudited_changes(tables)
         yield from promises.writes_not_in_force(writes, tables.audit)
-        yield from promises.passed_caps(evidence.spent, self.hard_caps)
+        yield from self._money_violations(evidence.history)
         yield from self.fleet.tracebacks()
         if self.judges_growth:
             yield from promises.growth(self.samples)
+
+    def _money_violations(self, history):
+        yield from admissions.passed_limits(history)
+        yield from admissions.wrong_refusals(history)
+        yield from admissions.wrong_suspensions(history)
+        yield from accounts.wrong_days(history, stored.days_booked(self.fleet.database))
+        if self.ledger:  # Else the drill was cut short, and the sidecars have not reported everything.
+            yield from accounts.wrong_totals(history, self.ledger)
+            yield from accounts.wrong_records(history, stored.usage_records(self.fleet.database))
+            yield from accounts.wrong_bills(history, self.ledger, self.gateway.bills())

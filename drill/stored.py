@@ -2,6 +2,8 @@
 
 import json
 
+from drill.accounts import Booked
+from drill.limits import MONEY, TOKENS, Counter, Scope
 from drill.oracle import Record
 from drill.promises import Entry, Tables
 
@@ -13,7 +15,7 @@ def team_records(database):
 
 def tables(database):
     revisions = database.sql("SELECT overrides FROM serving_revisions WHERE revision > 0")
-    audit = database.sql("SELECT action, target, before, after FROM audit ORDER BY id")
+    audit = database.sql("SELECT action, target, before, after FROM audit WHERE action !~ '^override' ORDER BY id")
     return Tables(
         teams={team: record.tokens_per_day for team, record in team_records(database).items()},
         grants=[int(stamp) for (stamp,) in database.sql("SELECT subject_id FROM role_bindings")],
@@ -23,6 +25,36 @@ def tables(database):
             for action, target, *states in audit
         ],
     )
+
+
+def ledger(database):
+    """Each counter, summed over its periods."""
+    query = """
+        SELECT {0}, dimension, sum(spent), sum(estimated), sum(held) FROM (
+            SELECT {0}, dimension, spent, estimated, 0 AS held FROM {1}_totals
+            UNION ALL SELECT {0}, dimension, 0, 0, held FROM {1}_leases
+        ) AS both_tables GROUP BY 1, 2
+    """
+    found = {}
+    for team, dimension, *amounts in database.sql(query.format("team", "usage")):
+        kind = {"budget": (MONEY, "month"), "tokensPerDay": (TOKENS, "day")}[dimension]
+        found[Counter(Scope(team), *kind)] = Booked(*map(int, amounts))
+    for scope, dimension, *amounts in database.sql(query.format("scope", "counter")):
+        team, user, group, models = json.loads(scope)
+        counter = Counter(Scope(team or "", user or "", group, "".join(models)), *dimension.split("/"))
+        found[counter] = Booked(*map(int, amounts))
+    return found
+
+
+def usage_records(database):
+    """Each team's micro-USD."""
+    rows = database.sql("SELECT team, sum(micro_usd), sum(estimated_micro_usd) FROM usage_records GROUP BY team")
+    return {team: Booked(*map(int, amounts)) for team, *amounts in rows}
+
+
+def days_booked(database):
+    query = "SELECT day FROM usage_records UNION SELECT period FROM usage_totals WHERE dimension = 'tokensPerDay'"
+    return {day for (day,) in database.sql(query)}
 
 
 def _stamp(state):

@@ -22,6 +22,8 @@ auth_file = users
 pool_mode = transaction
 default_pool_size = {pool_size}
 max_client_conn = 1000
+; By default it turns every client away for 15 s after PostgreSQL has refused one connection.
+server_login_retry = 1
 """
 
 

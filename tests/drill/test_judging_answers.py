@@ -7,6 +7,7 @@ import pytest
 
 from drill.answers import Possible, Sighting, wrong_answers
 from drill.files import MOUNTED, PolicyFolder
+from drill.history import History
 from drill.load import PLACES, Evidence
 from drill.oracle import QUESTIONS, Question, stamped_record
 from pdp.v1 import decision_pb2 as pb
@@ -17,7 +18,7 @@ RECORD = stamped_record(1000)
 @pytest.fixture
 def generations(tmp_path):
     """An old one, one with only its first file replaced, and the new one."""
-    files = PolicyFolder(tmp_path / "policies", Random(0), {})
+    files = PolicyFolder(tmp_path / "policies", Random(0), [])
     found = [files.generation()]
     for names in MOUNTED[:1], MOUNTED[1:]:
         files.mount(files.draft(*names))
@@ -97,6 +98,15 @@ def test_records_may_be_missing_only_after_a_start_and_only_if_the_answer_says_s
     assert violations(served(old, "a"), Possible([old], {"ml": [RECORD]}, booted=True))
 
 
+def test_only_the_old_sidecar_may_be_unaware_of_the_ceiling(generations):
+    old, place = generations[0], QUESTIONS.index(Question("ml"))
+    answer = old.answer(Question("ml"), None, old=True)
+    answer.team_limits.snapshot = "a"
+    sighting = Sighting(place, answer.SerializeToString(), 0, 0)
+    assert violations([sighting], Possible([old]))
+    assert not violations([sighting._replace(old=True)], Possible([old]))
+
+
 def test_an_error_in_place_of_an_answer_is_caught(generations):
     error = pb.Answer(error={"code": 13}).SerializeToString()
     sighting = Sighting(QUESTIONS.index(Question("ml")), error, 0, 0)
@@ -104,7 +114,7 @@ def test_an_error_in_place_of_an_answer_is_caught(generations):
 
 
 def test_a_batch_needs_every_answer_and_one_snapshot():
-    evidence = Evidence()
+    evidence = Evidence(History({}))
     evidence.saw("batched", [0, 1, 2], [pb.Answer(team_limits={"snapshot": name}) for name in "ab"], 0)
     short, mixed = evidence.violations
     assert "got 2 answers" in short and "several snapshots" in mixed
@@ -112,7 +122,7 @@ def test_a_batch_needs_every_answer_and_one_snapshot():
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_call_may_fail_only_on_a_killed_sidecar(killed):
-    evidence = Evidence()
+    evidence = Evidence(History({}))
     with evidence.calling(type("Member", (), {"killed": killed}), "a decision"):
         raise grpc.RpcError
     assert bool(evidence.violations) != killed

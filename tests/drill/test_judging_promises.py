@@ -48,11 +48,6 @@ def test_an_acknowledged_record_gives_way_only_to_a_later_write(written, served,
     assert any(promises.writes_not_in_force([write], AUDIT)) == wrong
 
 
-def test_one_micro_dollar_past_a_cap_is_caught():
-    assert not any(promises.passed_caps({("ml", "december"): 5000}, {"ml": 5}))
-    assert any(promises.passed_caps({("ml", "december"): 5001}, {"ml": 5}))
-
-
 @pytest.mark.parametrize("resource", promises.ALLOWED_GROWTH)
 def test_a_steady_leak_is_caught_and_a_filled_pool_or_a_spike_is_not(resource):
     def growth(values):

@@ -1,17 +1,23 @@
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from drill.faults import KINDS
+from harness.pgbouncer import PgBouncer
 from harness.postgres import programs
 from harness.programs import ROOT
+from harness.releases import released_python
 
 
 @pytest.mark.timeout(600)
 def test_every_promise_holds_through_one_fault_of_each_kind():
-    programs()  # Skips on a machine with no PostgreSQL.
+    # These skip on a machine that lacks the program.
+    PgBouncer(SimpleNamespace(port=0))
+    programs()
+    released_python("0.1.0")
     command = [sys.executable, "-m", "drill", "--faults", str(len(KINDS)), "--decisions", "20000"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as drill:
         try:
@@ -22,5 +28,17 @@ def test_every_promise_holds_through_one_fault_of_each_kind():
     assert re.search(r"^violations +0$", report, re.MULTILINE)
     for fault in KINDS:
         assert f"1 {fault.__name__.replace('_', ' ')}" in report
-    for evidence in ("batched", "streamed", "unary", "acknowledged", "with 200"):
+    for evidence in (
+        "batched",
+        "streamed",
+        "unary",
+        "local gRPC",
+        "local JSON",
+        "from 0.1.0",
+        "acknowledged",
+        "with 200",
+        "with 402",
+        "whole",
+        "stopped",
+    ):
         assert re.search(rf"[0-9] {evidence}", report), report

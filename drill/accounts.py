@@ -1,0 +1,80 @@
+"""Judging the ledger, once every sidecar has stopped, against what the clients and the provider counted."""
+
+from math import inf
+from typing import NamedTuple
+
+from drill.history import ADMITTED, NO_ANSWER
+from drill.limits import MONEY, Counter, Scope
+
+BILL_TOLERANCE = 0.02
+# Usage is reported every 10 s, and an outage may come between.
+_UNREPORTED_SECONDS = 30
+
+
+class Booked(NamedTuple):
+    """A counter in the database."""
+
+    spent: int = 0
+    # The part of `spent` that is for calls whose usage never arrived.
+    estimated: int = 0
+    # By leases, live or expired.
+    held: int = 0
+
+
+def month_of(team):
+    return Counter(Scope(team), MONEY, "month")
+
+
+def wrong_totals(history, ledger):
+    """Every settled call counts once, at its cost. Only a lost pod may take some with it, or leave a lease."""
+    # Everyone's month is not stored: it is the sum of the teams'.
+    counters = {*history.limits, *(month_of(call.team) for call in history.calls)} - {month_of("")}
+    for counter, calls in history.by_counter(counters).items():
+        booked = ledger.get(counter, Booked())
+        if counter.window not in ("minute", "in_flight"):
+            yield from _miscounted(f"the ledger's {counter}", counter.unit, calls, booked)
+        if booked.held and not any(call.pod.lost for call in calls):
+            yield f"{booked.held:,} of the {counter} is still leased, although no pod that used it was lost"
+
+
+def wrong_records(history, records):
+    """`records` has each team's micro-USD in the usage records, which 0.1.0 does not write."""
+    counters = [Counter(Scope(team), MONEY, "records") for team in {*records, *(c.team for c in history.calls)}]
+    for counter, calls in history.by_counter(counters).items():
+        team = counter.scope.team
+        yield from _miscounted(f"the usage records of team {team}", MONEY, calls, records.get(team, Booked()))
+
+
+def _miscounted(what, unit, calls, booked):
+    calls = [call for call in calls if call.status in (NO_ANSWER, ADMITTED)]
+    least = sum(call.cost.of(unit) for call in calls if _is_kept(call))
+    most = sum(call.cost.of(unit) for call in calls if call.ended_at < inf)
+    if not least <= (real := booked.spent - booked.estimated) <= most:
+        yield f"{what} has {real:,} of real spend, but its calls cost from {least:,} to {most:,}"
+    if booked.estimated > (unsettled := sum(call.estimate.of(unit) for call in calls if not _is_kept(call))):
+        yield f"{what} has {booked.estimated:,} estimated, but unsettled calls were estimated at {unsettled:,}"
+
+
+def _is_kept(call):
+    return call.settled_at + _UNREPORTED_SECONDS < call.pod.lost_at
+
+
+def wrong_days(history, days):
+    for day in sorted(days - {call.day for call in history.calls}):
+        yield f"usage is booked on {day}, when no call was made"
+
+
+def comparable(history, bills):
+    """The bills of the teams that lost no pod and had no stream stopped."""
+    spoiled = {call.team for call in history.calls if call.stopped or call.pod.lost}
+    return {team: billed for team, billed in bills.items() if team not in spoiled}
+
+
+def wrong_bills(history, ledger, bills):
+    """`bills` has the micro-USD that the provider charged each team."""
+    for team, billed in comparable(history, bills).items():
+        if abs((spent := ledger.get(month_of(team), Booked()).spent) - billed) > BILL_TOLERANCE * billed:
+            yield f"the ledger has {spent:,} micro-USD for team {team}, but the provider billed {billed:,}"
+    for team, billed in bills.items():
+        if billed > (cap := history.limits[month_of(team)]):
+            yield f"the provider billed team {team} {billed:,} micro-USD, past its hard cap of {cap:,}"

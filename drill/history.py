@@ -1,0 +1,132 @@
+"""What happened to money, as the clients and the faults saw it. Times are on the drill's monotonic clock."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from drill.limits import MONEY, REQUESTS, Counter, Scope
+
+NO_ANSWER, ADMITTED = 0, 200
+
+
+@dataclass
+class Span:
+    since: float = inf
+    until: float = inf
+
+    def holds(self, call):
+        """Whether the call was asked and answered within it."""
+        return self.since <= call.asked_at and call.answered_at <= self.until
+
+    def touches(self, call, grace=0):
+        return self.since <= call.answered_at and call.asked_at <= self.until + grace
+
+
+@dataclass(eq=False)
+class Pod:
+    """A state folder, and the processes that have had it."""
+
+    place: int = 0
+    # It runs 0.1.0.
+    old: bool = False
+    lost_at: float = inf
+    # When its processes were told to stop.
+    stops: list[float] = field(default_factory=list, repr=False)
+
+    @property
+    def lost(self):
+        return self.lost_at < inf
+
+
+class Amounts(NamedTuple):
+    micro_usd: int
+    tokens: int
+    requests: int = 1
+
+    def of(self, unit):
+        return getattr(self, unit)
+
+
+@dataclass(eq=False)
+class Call:
+    pod: Pod
+    team: str
+    user: str
+    group: str
+    model: str
+    # Through Envoy the sidecar makes the estimate, and this is the most that it could be.
+    estimate: Amounts
+    cost: Amounts
+    asked_at: float
+    # The UTC date on which it was asked.
+    day: str = ""
+    answered_at: float = inf
+    status: int = NO_ANSWER
+    # Of a refusal: its reason, and the micro-USD that it blames on estimates and on forfeits.
+    reason: str = ""
+    says_estimated: int = 0
+    says_forfeited: int = 0
+    # The earliest that a sidecar could have known its cost, and when one surely did.
+    ended_at: float = inf
+    settled_at: float = inf
+    # A stream that ended before its usage came, so that the cost is only an upper bound.
+    stopped: bool = False
+
+    @property
+    def scopes(self):
+        named = [Scope(user=self.user), Scope(self.team, self.user)] if self.user else []
+        named += [Scope(group=self.group)] if self.group else []
+        return [Scope(), Scope(self.team), Scope(self.team, model=self.model), *named]
+
+    @property
+    def may_be_estimated(self):
+        """A stop charges open calls at their estimates."""
+        if self.status not in (NO_ANSWER, ADMITTED):
+            return False
+        return self.settled_at == inf or any(
+            self.asked_at <= at + 5 and at <= self.settled_at for at in self.pod.stops
+        )
+
+    def __str__(self):
+        caller = Scope(self.team, self.user, self.group, self.model)
+        return f"the call at {self.asked_at:.3f} ({caller}; estimate {self.estimate.micro_usd:,} micro-USD)"
+
+
+@dataclass
+class Override:
+    """With no value, it suspends the counter's user."""
+
+    counter: Counter
+    value: int | None
+    # When some sidecar may have had it in force, and when all had.
+    possibly: Span = field(default_factory=Span)
+    surely: Span = field(default_factory=Span)
+
+
+@dataclass
+class History:
+    # From Counter to the value in the files.
+    limits: dict
+    calls: list[Call] = field(default_factory=list)
+    overrides: list[Override] = field(default_factory=list)
+    # When some sidecar could not renew its leases.
+    silences: list[Span] = field(default_factory=list)
+
+    def by_counter(self, counters):
+        """The calls that each of these counts."""
+        by_scope = defaultdict(list)
+        for call in self.calls:
+            for scope in call.scopes:
+                by_scope[scope].append(call)
+        return {
+            counter: [call for call in by_scope[counter.scope] if counter.is_shared or not call.pod.old]
+            for counter in counters
+        }
+
+
+def kind_of(counter):
+    """The reason for which it refuses a call."""
+    if counter.window == "minute":
+        return "RATE_LIMITED"
+    return {MONEY: "BUDGET_EXCEEDED", REQUESTS: "CONCURRENCY_LIMITED"}.get(counter.unit, "QUOTA_EXCEEDED")

@@ -1,0 +1,127 @@
+"""The limits that the drill's callers meet. Most are new each round, so that they run out while faults last."""
+
+from typing import NamedTuple
+
+from harness import policies
+
+MONEY, TOKENS, REQUESTS = "micro_usd", "tokens", "requests"
+RATED_TEAM = "rated"
+USERS = ("ana", "lee", "max")
+DEAR_MODEL, CHEAP_MODEL = "large", "small"
+# Leases last three times as long, so a short fault is enough for one to expire.
+RENEW_SECONDS = 1
+
+
+class Scope(NamedTuple):
+    """Whose calls are counted. With nothing set, everyone's."""
+
+    team: str = ""
+    user: str = ""
+    group: str = ""
+    model: str = ""
+
+    def __str__(self):
+        return ", ".join(f"{kind} {name}" for kind, name in self._asdict().items() if name) or "everyone"
+
+
+class Counter(NamedTuple):
+    scope: Scope
+    unit: str
+    window: str
+
+    @property
+    def is_shared(self):
+        """Whether a 0.1.0 sidecar counts on it too."""
+        kinds = (MONEY, "month"), (TOKENS, "day"), (REQUESTS, "minute"), (TOKENS, "minute")
+        return bool(self.scope.team) and not any(self.scope[1:]) and (self.unit, self.window) in kinds
+
+    def __str__(self):
+        return f"{self.unit} per {self.window} of {self.scope}"
+
+
+class Cast(NamedTuple):
+    """The names that belong to one round."""
+
+    # Teams with one limit, which 0.1.0 shares.
+    capped: str
+    quota: str
+    # A team with limits on its day, its users, a model and calls at once.
+    scoped: str
+    # Teams that call through Envoy. The second hangs up on some streams.
+    patient: str
+    hasty: str
+    # A user and a group that have a budget across teams.
+    roamer: str
+    crew: str
+
+    @classmethod
+    def of(cls, round_number):
+        return cls(*(f"{name}-{round_number}" for name in cls._fields))
+
+    @property
+    def raisable(self):
+        """A small budget, which an override may raise."""
+        return Counter(Scope(self.scoped, USERS[0]), MONEY, "week")
+
+
+class Limits:
+    """`values` is what the oracle goes by. The rest says the same in the sidecars' files."""
+
+    def __init__(self, random, rounds):
+        self.values = {}
+        # Policies that 0.1.0 can read, and those that it would refuse.
+        self.shared, self.scoped = [], []
+        self.teams, self.groups = {}, {}
+        self._add_lasting()
+        for number in range(rounds):
+            self._add_round(Cast.of(number), random)
+
+    def _add_lasting(self):
+        # Never reached, but every sidecar wants its one row.
+        self._add(Scope(), MONEY, "month", 10**12)
+        self._add(Scope(RATED_TEAM), REQUESTS, "minute", 60)
+        self._add(Scope(RATED_TEAM, USERS[0]), TOKENS, "minute", 8000)
+
+    def _add_round(self, cast, random):
+        def money(least, most):
+            return 1000 * round(least * (most / least) ** random.random())
+
+        self._add(Scope(cast.capped), MONEY, "month", money(200, 2000))
+        self._add(Scope(cast.quota), TOKENS, "day", random.randint(6000, 20_000))
+        self._add(Scope(cast.scoped), MONEY, "day", money(500, 3000))
+        self._add(Scope(cast.scoped, model=DEAR_MODEL), MONEY, "month", money(200, 1000))
+        self._add(*cast.raisable, money(120, 250))
+        self._add(Scope(cast.scoped, USERS[1]), TOKENS, "week", random.randint(6000, 20_000))
+        for user in USERS:
+            self._add(Scope(cast.scoped, user), REQUESTS, "in_flight", 2)
+        self._add(Scope(user=cast.roamer), MONEY, "month", money(200, 800))
+        self._add(Scope(group=cast.crew), MONEY, "day", money(200, 1000))
+        for team in cast.patient, cast.hasty:
+            self._add(Scope(team), MONEY, "month", money(180, 600))
+        self.groups[cast.crew] = {}
+
+    def _add(self, scope, unit, window, value):
+        counter = Counter(scope, unit, window)
+        self.values[counter] = value
+        if counter.is_shared and window == "day":  # 0.1.0 has no policy for it.
+            self.teams[scope.team] = {"tokensPerDay": value}
+            return
+        subject = {"team": scope.team, "user": scope.user, "group": scope.group, "everyone": not any(scope)}
+        document = policies.policy(f"limit-{len(self.values)}", _rule(counter, value), **subject)
+        (self.shared if counter.is_shared else self.scoped).append(document)
+
+
+def _rule(counter, value):
+    scope, unit, window = counter
+    if window == "in_flight":
+        return policies.concurrency(value, "FailClosed")
+    if window == "minute":
+        return policies.rate("FailClosed", **{"rpm" if unit == REQUESTS else "tpm": value})
+    if unit == TOKENS:
+        return policies.quota(value, window.title())
+    rule = policies.budget(value // 1000, hard=True, renewInterval=f"{RENEW_SECONDS}s")
+    if window != "month":
+        rule["budget"]["period"] = f"Calendar{window.title()}"
+    if scope.model:
+        rule["models"] = [scope.model]
+    return rule if scope.team or scope.user else {**rule, "per": "all"}
