@@ -46,7 +46,7 @@ class Provider:
                     await asyncio.sleep(started + number * self.interval - perf_counter())
                     writer.write(_TEXT)
                 writer.write(_STOP)
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except (asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
             writer.close()
 
 

@@ -53,7 +53,7 @@ _MEDIA_TYPES = frozenset(
 _SPECIAL_KEYS = _MODEL_KEYS | _CHOOSING_KEYS | _DATA_KEYS | _MEDIA_KEYS
 _STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
 
-_SAMPLES, _SAMPLE_CHARS = 32, 512
+_SAMPLES, _SAMPLE_CHARS = 32, 256
 _LETTERS = bytes(byte for byte in range(256) if byte > 127 or chr(byte).isalpha())
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lambda _: None).encode
 
@@ -153,27 +153,30 @@ class _Walk:
 
     def visit(self, root: Any, choosing: bool) -> None:
         """A long conversation has thousands of parts, so the common steps come first and make no calls."""
-        add_text, pending = self.texts.append, [root]
+        texts, pending, tokens = self.texts, [root], 0
         for value in pending:
             if isinstance(value, dict):
                 kind = value.get("type")
                 if type(kind) is str and kind in _MEDIA_TYPES and not choosing and _is_media(value):
-                    self.tokens += MEDIA_PART_TOKENS
+                    tokens += MEDIA_PART_TOKENS
                     continue
-                self.tokens += _TOKENS_PER_OBJECT
-                for key, inner in value.items():
+                tokens += _TOKENS_PER_OBJECT
+                for key in value:
                     if key in _SPECIAL_KEYS:
                         self._special(value, key, choosing, pending)
-                    elif type(inner) is str:
-                        add_text(inner)
+                    elif type(inner := value[key]) is str:
+                        texts.append(inner)
+                    elif type(inner) is list:
+                        pending += inner
                     else:
                         pending.append(inner)
             elif isinstance(value, list):
                 pending += value
             elif isinstance(value, str):
-                add_text(value)
+                texts.append(value)
             else:
-                self.tokens += 1
+                tokens += 1
+        self.tokens += tokens
 
     def _special(self, owner: Mapping[str, Any], key: str, choosing: bool, pending: list[Any]) -> None:
         if (value := owner[key]) is None:

@@ -87,7 +87,11 @@ class ServerSentEvents(Splitter):
         self._large: _End | None = None
 
     def feed(self, chunk: bytes) -> list[Piece]:
-        held, pieces = self._held, []
+        held = self._held
+        # Nearly every chunk is one whole event.
+        if not held and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
+            return [self._piece(chunk)]
+        pieces = []
         # A blank line may straddle two chunks.
         searched, start = max(0, len(held) - 2), 0
         held += chunk

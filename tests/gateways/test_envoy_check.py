@@ -139,6 +139,21 @@ def test_identity_comes_from_the_route_then_the_token_then_a_header():
             read(asked, settings)
 
 
+def test_a_wildcard_passes_no_call_that_can_be_metered():
+    wide = Envoy(**{"pass": ["POST /v1/*"]})
+    assert read(check({}, "/v1/batches"), wide) == ("ml", "", None)
+    assert read(check({"model": "a"}, headers={"upgrade": "websocket"}), wide) == ("ml", "", "a")
+    for path in ("/v1/chat/completions", "/v1/chat/completions/", "/v1/Messages", "/v1/%72esponses"):
+        with pytest.raises(Invalid, match="names no model"):
+            read(check({}, path), wide)
+
+
+def test_a_trusted_header_lists_the_groups():
+    request = check({"model": "a"}, headers={"x-groups": "choir, contractors,"})
+    asked = service.read(request, service.head_of(request), Envoy(groupsHeader="X-Groups"), snapshot_of())
+    assert asked.caller.groups == ["choir", "contractors"]
+
+
 def test_every_failure_is_a_denial_that_is_counted_and_logged(tmp_path, monkeypatch):
     config = write_setup(tmp_path, enforces=["modelAccess", "rpm"], decisionLog="decisions", adminListen="off")
     app = App(load_settings(str(config), {}, {}), {}, envoy=True)

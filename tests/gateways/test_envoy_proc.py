@@ -264,6 +264,9 @@ def test_a_stream_that_is_open_when_the_sidecar_stops_is_charged_once_as_cut_sho
         provider.script, began = Script(CACHED, hang="text"), time.monotonic()
         with MESSAGES.create(team, limit=64_000, stream=True) as stream:
             next(event for event in stream if event.type == "content_block_delta")
+            # The provider's report is journalled on a timer, which is due before the processor's next call.
+            time.sleep(tickets.SOON_SECONDS)
+            team.openai.models.list()
             getattr(first.process, how)()
             first.process.wait()
             # Envoy does not let the rest through unmetered.

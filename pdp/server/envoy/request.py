@@ -39,7 +39,8 @@ class Head(NamedTuple):
         path, _, query = target.partition("?")
         route = route_of(method, path)
         # Some HTTP clients offer h2c or TLS on every request, and Envoy ignores that.
-        if any(headers.get(name, "h2c") not in ("h2c", "TLS/1.2") for name in _DISGUISES):
+        disguised = any(headers.get(name, "h2c") not in ("h2c", "TLS/1.2") for name in _DISGUISES)
+        if disguised and route.kind not in RUNS_A_MODEL:
             route = route._replace(kind=Kind.OTHER)
         if "anthropic-version" in headers and route.api is Api.CHAT and route.kind is not Kind.GENERATION:
             route = route._replace(api=Api.ANTHROPIC)
@@ -52,7 +53,13 @@ class Head(NamedTuple):
 
     def is_listed(self, settings: Envoy) -> bool:
         line = f"{self.method} {self.path}"
-        return any(line.startswith(entry[:-1]) if entry[-1] == "*" else line == entry for entry in settings.passes)
+        if line in settings.passes:
+            return True
+        # A wildcard never covers a call that can be metered, nor a spelling that a server may take for one.
+        plain = unquote(self.path).lower().rstrip("/")
+        return any(entry[-1] == "*" and line.startswith(entry[:-1]) for entry in settings.passes) and not (
+            self.route.kind in RUNS_A_MODEL or route_of(self.method, plain).kind in RUNS_A_MODEL
+        )
 
     def check_path(self, settings: Envoy) -> None:
         decoded = unquote(self.path, errors="surrogateescape")

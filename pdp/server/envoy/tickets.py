@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any
 
 from pdp.core import caps
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 # How stale the journalled charge of a running call may be.
 EXTEND_SECONDS = 15
+# Not at once, which would delay the answer's first byte.
+SOON_SECONDS = 0.1
+_CAP_CHECK_SECONDS = 0.5
 # Envoy or the provider gave up waiting, so the work may have been done.
 _TIMED_OUT = (408, 504)
 
@@ -85,8 +89,8 @@ class OpenCall(UsageRelay):
         self._model, self._credential = request.model, request.credential
         self._api, self._default_output = api, default_output
         self._started = engine.state.clock.time()
-        self._timer: asyncio.TimerHandle | None = None
-        self._extend()
+        self._next_cap_check = 0.0
+        self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self._extend)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         if 200 <= status < 300:
@@ -98,8 +102,8 @@ class OpenCall(UsageRelay):
         unreported = self.answer.tokens is None
         passed = super().forward(chunk, last)
         if unreported and self.answer.tokens and self._ticket and not self.answer.final:
-            self._extend()
-        if self._credential and not last and (message := self._hard_cap()):
+            self._extend_in(SOON_SECONDS)
+        if self._credential and not last and monotonic() >= self._next_cap_check and (message := self._hard_cap()):
             self.stopped = True
             self.settle()
             return passed + error_event(self._api, 429, "usage_cap", message)
@@ -110,8 +114,7 @@ class OpenCall(UsageRelay):
         ticket, self._ticket = self._ticket, ""
         if not ticket:
             return None
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
         charge = Charge(Tokens(), {})
         if reached_provider:
             # An answer may be whole without a last chunk, as when it ends with trailers.
@@ -130,21 +133,24 @@ class OpenCall(UsageRelay):
         )
 
     def _hard_cap(self) -> str:
+        if not (self.splitter.streams and self.between_events) or self.answer.final:
+            return ""
+        self._next_cap_check = monotonic() + _CAP_CHECK_SECONDS
         state = self._engine.state
         snapshot = state.holder.snapshot
-        if not (snapshot.caps.armed and self.splitter.streams and self.between_events) or self.answer.final:
-            return ""
         readings = state.readings.of(self._credential)
         if not caps.decide(snapshot.caps, snapshot.serving, readings, state.clock.time()).stop:
             return ""
         # Asked again, so that only the decision to stop is counted and logged, and not one for each chunk.
         return self._engine.decisions.UsageCap(UsageCapRequest(credential=self._credential)).message
 
+    def _extend_in(self, seconds: float) -> None:
+        self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._extend)
+
     def _extend(self) -> None:
         """Keep the ticket from lapsing, and journal what to charge if this process is killed."""
-        if self._timer:
-            self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(EXTEND_SECONDS, self._extend)
+        self._extend_in(EXTEND_SECONDS)
         try:
             if_lost = pb.SettleRequest(**_usage(self._charge()))
             self._engine.metering.Extend(pb.ExtendRequest(ticket=self._ticket), if_lost=if_lost)
