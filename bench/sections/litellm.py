@@ -6,8 +6,6 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from statistics import median
 
-import psutil
-
 from bench import require
 from bench.report import Row, compare
 from bench.rounds import alternate, p50
@@ -44,13 +42,11 @@ def measure(lab):
 
 
 def _start(lab, stack):
-    """The proxies' URLs, by whether they have the callback. They share the servers' core with the sidecar."""
+    """The proxies' URLs, by whether they have the callback. The sidecar is on the other core, with the client."""
     provider, address = stack.enter_context(Provider(remember=False)), f"unix:{lab.folder}/pdp.sock"
     rules = allow(_MODEL), rate(rpm=10**6, tpm=10**9), usd(10**6)
     sidecar = SidecarProcess(write_setup(lab.folder, [policy("ml", *rules, team="ml")], localListen=address))
     stack.callback(sidecar.stop)
-    for thread in psutil.Process(sidecar.process.pid).threads():
-        psutil.Process(thread.id).cpu_affinity([lab.server_core])
     urls, keys = {}, {"sk-bench": {"team_alias": "ml"}}
     for metered in (True, False):
         config, folder = litellm_proxy.example_config(provider), lab.folder / f"metered-{metered}"

@@ -5,6 +5,7 @@ allows 64,000 tokens of output, and the user stops one turn in ten. A refusal ra
 `extra_body`, which the SDKs send without walking it.
 """
 
+import os
 from itertools import cycle
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ from demo.provider import Script, Usage
 from harness.prompts import code
 from tests.support.gateways import GPT, SONNET, STARTER
 
-TURNS, LARGEST, MAX_TOKENS = 200, 150_000, 64_000
+# Fewer turns reach the same size sooner. CI takes 200, which needs half a minute for each agent and gateway.
+TURNS = int(os.environ.get("TEST_TURNS", 20))
+LARGEST, MAX_TOKENS = 150_000, 64_000
 _INSTRUCTIONS, _OUTPUT, _SUMMARY = 12_000, 300, 3000
 _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}, "model": {"type": "string"}}}
 _TOOLS = ("read_file", "edit_file", "run_tests")

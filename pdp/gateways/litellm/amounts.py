@@ -47,7 +47,8 @@ class Amounts:
             ],
             "service_tier": tier,
             "kind": "media" if self.request.kind is Kind.MEDIA else "",
-            "free": self.model(name).is_free and all(self.model(other.name).is_free for other in others),
+            "free": self.model(name).is_free
+            and all(other.free or self.model(other.name).is_free for other in others),
         }
 
     def settlement(self, caller: Hashable, admitted: str, served: str, outcome: Outcome) -> dict[str, Any]:
@@ -88,6 +89,8 @@ class Amounts:
         return {"reference": providers_id(answer.background_id), "service_tier": charge.service_tier, **used}
 
     def _most(self, name: str, other: OtherModel | None = None) -> dict[str, Any]:
+        if other and other.free:
+            return {"tokens": 0, "micro_usd": 0}
         prompt, model = self.request.prompt, self.model(name)
         read, written = prompt.input_tokens, 0
         if self.request.kind is not Kind.EMBEDDING:

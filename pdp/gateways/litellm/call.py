@@ -6,6 +6,7 @@ ended, the call is settled from its Outcome.
 """
 
 import asyncio
+import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -92,13 +93,11 @@ class Call:
         if (model := self._amounts.model(name)).indirect:
             return await self.check_access(name)
         credentials = set(model.credentials)
-        if len(credentials) > 1 or has_fallbacks:
-            try:
+        if len(credentials) > 1:
+            # If all are capped, Admit says so, at once and on the record.
+            with suppress(Refusal):
                 credentials &= await self.uncapped_among(credentials)
-            except Refusal:
-                # Otherwise Admit refuses it, at once and on the record.
-                credentials = set() if has_fallbacks else credentials
-        await self._admit(name, self.request.prompt.other_models, max(credentials, default=""))
+        await self._admit(name, self.request.prompt.other_models, max(credentials, default=""), has_fallbacks)
 
     async def check_access(self, model: str) -> None:
         if model not in self._allowed:
@@ -148,27 +147,18 @@ class Call:
         if not self._detached:
             self._ended.set()
 
-    async def _admit(self, name: str, others: Sequence[OtherModel], credential: str = "") -> None:
+    async def _admit(
+        self, name: str, others: Sequence[OtherModel], credential: str = "", has_fallbacks: bool = False
+    ) -> None:
         estimate = self._amounts.estimate(name, others)
-
-        async def ask() -> Admission:
-            admission = await self._sidecar.client.admit(
-                **self.caller._asdict(),
-                **estimate,
-                credential=credential,
-                want_limits=True,
-                trace_id=self.litellm_id,
-            )
-            self._ticket = admission.ticket
-            return admission
-
         with self._sidecar.asking():
-            self._admitting = asyncio.create_task(ask())
-            admission = await asyncio.shield(self._admitting)
+            admission = await self._ask(estimate, credential)
+            if admission.reason == "usage_cap":
+                if has_fallbacks:
+                    admission = await self._ask(estimate, credential := "")
             # A client can send its next request before its last one is settled.
-            if admission.http_status in (402, 429) and await self._calls.settled(self.caller):
-                self._admitting = asyncio.create_task(ask())
-                admission = await asyncio.shield(self._admitting)
+            elif admission.http_status in (402, 429) and await self._calls.settled(self.caller):
+                admission = await self._ask(estimate, credential)
             if self._exchange:
                 budgets = [each for each in admission.limits if each.unit == UNIT_MICRO_USD]
                 standing = [(each.remaining, each.resets_at.seconds) for each in budgets]
@@ -177,6 +167,26 @@ class Call:
         self._admitted = [name, *(other.name for other in others if other.fallback)]
         self._allowed.update(self._admitted)
         self._uncapped.add(credential)
+
+    async def _ask(self, estimate: dict[str, Any], credential: str) -> Admission:
+        """In a task, so that the ticket is not lost if the request is cancelled."""
+
+        # A client may choose LiteLLM's id, and the sidecar refuses one that is not a name.
+        trace_id = re.sub("[^!-~]", "?", self.litellm_id[:128])
+
+        async def ask() -> Admission:
+            admission = await self._sidecar.client.admit(
+                **self.caller._asdict(),
+                **estimate,
+                credential=credential,
+                want_limits=True,
+                trace_id=trace_id,
+            )
+            self._ticket = admission.ticket
+            return admission
+
+        self._admitting = asyncio.create_task(ask())
+        return await asyncio.shield(self._admitting)
 
     async def _attend(self) -> None:
         client, outcome, started = self._sidecar.client, self.outcome, time.monotonic()

@@ -28,6 +28,7 @@ class Outcome:
         # LiteLLM's record of a call that succeeded, which it writes in the background.
         self.record: Mapping[str, Any] = {}
         self.recorded = asyncio.Event()
+        self._attempt_answered = False
         self._stream: Any = None
         self._ended_at: float | None = None
         self._stream_finished = False
@@ -37,12 +38,12 @@ class Outcome:
 
     def attempt(self, deployment: str, credential: str) -> None:
         self.deployment, self.credential = deployment, credential
-        self.sent_at, self.readings_sent = time.monotonic(), False
+        self.sent_at, self.readings_sent, self._attempt_answered = time.monotonic(), False, False
 
     def add_whole(self, response: Any) -> None:
         """Where LiteLLM translates between APIs, the provider's own answer comes first."""
-        if not self.answered:
-            self.answered = True
+        if not self._attempt_answered:
+            self.answered = self._attempt_answered = True
             self.answer.add(_fields(response, without="data"))
 
     def start_stream(self, stream: Any) -> None:

@@ -22,8 +22,8 @@ class Refusal(ProxyException):  # type: ignore[misc]
 
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message, error_type(status), None, status, client_headers((), (), retry_after))
-        # By which the router decides whether to try again.
-        self.status_code = status
+        # So that the router goes straight to its next fallback, and does not wait to ask again.
+        self.status_code, self.num_retries = status, 0
 
 
 def forbidden(cause: object) -> Refusal:

@@ -135,7 +135,7 @@ def _shared(tmp_path_factory):
     with TemporaryDirectory() as sockets, Provider() as provider:
         address = f"unix:{sockets}/pdp.sock"
         config = yaml.safe_load((example / "pdp.yaml").read_text()) | gateways.CONFIG
-        config |= {"localListen": address, "groups": {"contractors": {}}}
+        config |= {"localListen": address, "groups": {"contractors": {}}, "decisionLog": "decisions.jsonl"}
         config["models"] = {**config["models"], "llama-sidecar": {"price": {"input": 1, "output": 2}}}
         del config["policies"]
         setup = write_setup(folder, policies, **config)

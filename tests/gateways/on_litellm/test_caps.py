@@ -11,7 +11,7 @@ from harness.policies import rate
 from harness.waiting import eventually
 from pdp.client import Reading
 from pdp.v1 import admin_pb2
-from tests.support.traffic import CHAT, MESSAGES, REFUSED, RESPONSES, RICH, refusal
+from tests.support.apis import CHAT, MESSAGES, REFUSED, RESPONSES, RICH, refusal
 
 # Each API, on a subscription that speaks it and on one for which LiteLLM must translate.
 every_way = pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 
 from demo.provider import TEXT, Script, Usage, cost
 from harness.policies import allow, rate, usd
+from tests.support.apis import CACHED, CHAT, HELLO, MESSAGES, RESPONSES, RICH, most_written, refusal
 from tests.support.gateways import GEMINI, GPT, HAIKU, IMAGE, OPUS
 from tests.support.model_clients import gemini_client, openai_client, prompt
-from tests.support.traffic import CACHED, CHAT, HELLO, MESSAGES, RESPONSES, RICH, most_written, refusal
 
 # Endpoints that seem able to reach a provider without the pre-call hook, and are rightly left open.
 LEFT_OPEN = {

@@ -14,9 +14,9 @@ import pytest
 from demo.provider import TEXT, Script, Usage
 from harness.policies import allow, deny, policy, rate, usd
 from harness.waiting import eventually
+from tests.support.apis import RICH, most_written, refusal
 from tests.support.gateways import HAIKU, OPUS, Team
 from tests.support.model_clients import prompt, send
-from tests.support.traffic import RICH, most_written, refusal
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 # In millionths of a dollar, for the mock's 10 and 20 tokens at 1 a token in and 2 out.
@@ -215,3 +215,12 @@ def test_a_field_of_the_keys_metadata_gives_its_groups(gateway):
     assert named(gateway, "vip").send(CHAT, prompt(OPUS, metadata={"groups": ["contractors"]}))[0] == 200
     garbled = refusal(named(gateway, "garbled").openai.chat.completions.create, **prompt(HAIKU))
     assert "groups in the key's metadata must be a list" in garbled.message
+
+
+def test_litellms_id_for_the_request_is_in_the_decision_log(gateway):
+    team, log = gateway.team(), gateway.sidecar.folder / "decisions.jsonl"
+    answer = team.openai.chat.completions.with_raw_response.create(**prompt(HAIKU))
+    eventually(lambda: log.exists() and answer.headers["x-litellm-call-id"] in log.read_text())
+    # A client may choose it, and no choice is a reason to refuse.
+    for chosen in ("x" * 250, "x" * 5000, "caf\xe9\t1"):
+        assert team.send(CHAT, prompt(HAIKU), headers=[("x-litellm-call-id", chosen)])[0] == 200

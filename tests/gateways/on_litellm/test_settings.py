@@ -9,9 +9,9 @@ from demo.provider import Script
 from harness.policies import allow, policy, usd
 from harness.programs import ROOT
 from harness.waiting import eventually
+from tests.support.apis import MESSAGES, RICH
 from tests.support.gateways import HAIKU, IMAGE, OPUS
 from tests.support.model_clients import prompt, send
-from tests.support.traffic import MESSAGES, RICH
 
 CHAT = "/v1/chat/completions"
 

@@ -3,7 +3,8 @@
 import pytest
 
 from demo.provider import MISSING, Script, Usage, cost
-from tests.support.traffic import RESPONSES, RICH, AgentTraffic, every_api
+from tests.support.apis import RESPONSES, RICH, every_api
+from tests.support.traffic import AgentTraffic
 
 
 class TestOnLiteLLM(AgentTraffic):
