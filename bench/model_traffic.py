@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from contextlib import asynccontextmanager
 from time import perf_counter
 
@@ -32,6 +33,7 @@ class Provider:
         self._listener = listener
 
     async def start(self):
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._server = await asyncio.start_server(self._serve, sock=self._listener, limit=2**20, backlog=2048)
 
     async def _serve(self, reader, writer):
