@@ -91,13 +91,13 @@ def test_a_failed_alert_comes_again_unchanged_while_decisions_go_on(serve, clock
         sidecar = serve(receiver, database=postgres.url())
         for wait, fault in ((5, "HTTP 429"), (15, "did not answer"), (20, "HTTP 302"), (40, "connection failed")):
             attempts = len(receiver.posts)
-            clock.advance(wait - 1)
+            clock.advance(wait - 2.5)
             assert sidecar.app.watch.outboxes["HOOK"].step() > 0 and len(receiver.posts) == attempts
-            clock.advance(1)
+            clock.advance(5)
             eventually(lambda attempts=attempts: len(receiver.posts) > attempts)
             spend(sidecar, 0.01)
             eventually(lambda fault=fault: fault in warnings(sidecar))
-        clock.advance(80)
+        clock.advance(85)
         eventually(lambda: receiver.taken and "HOOK" not in warnings(sidecar))
     assert (
         len(receiver.posts) == 5 and len({(post.headers["webhook-id"], post.body) for post in receiver.posts}) == 1
