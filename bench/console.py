@@ -21,6 +21,7 @@ def measure(sidecar):
         "a person": f"/person?{caller}",
         "a person, across teams": f"/person?user={user}",
         "budgets": "/budgets",
+        "budgets, with every person's": "/budgets?people=yes",
         "why": f"/why?{caller}&model=m",
         "fleet": "/fleet",
         "audit": "/audit",

@@ -3,9 +3,11 @@
 import argparse
 import logging
 import signal
+import time
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from math import ceil
+from random import Random
 from tempfile import TemporaryDirectory
 
 from harness.consoles import ConsoleProcess
@@ -13,56 +15,58 @@ from harness.policies import allow, policy, rate, usd
 from harness.sidecars import ANY_PORT, Sidecar, write_setup
 from harness.usage import MODELS, Company, fill
 from pdp.core.counters import Window
-from pdp.core.periods import period_of
+from pdp.core.periods import day_of, period_of
 from pdp.v1 import admin_pb2, decision_pb2, meter_pb2, reports_pb2
 
 LABEL = "Demo: every name and figure here is made up."
 _SURNAMES = ["silva", "okafor", "novak", "haddad", "lindgren", "tanaka", "moreau", "rao", "castro", "weber", "park"]
+_NAMES = [f"{Company().person(first)}.{last}" for first in range(20) for last in _SURNAMES]
+Random(0).shuffle(_NAMES)
 # How much of the rest of the month each team's budget covers: one is spent, two run out, and the others last.
 _COVER = [2.5, 0.75, 0, 6, 3.5, 0.4, 9, 1.8, 5, 14, 4, 20]
 
 
 class Named(Company):
     def person(self, number):
-        return f"{super().person(number).partition('-')[0]}.{_SURNAMES[number % len(_SURNAMES)]}"
+        return _NAMES[number]
 
 
 COMPANY = Named(teams=12, people=156, days=93)
 
 
 @contextmanager
-def made_up_sidecar(folder, company=COMPANY):
-    today, url = datetime.now(UTC).date(), f"sqlite:///{folder}/pdp.db"
+def made_up_sidecar(folder, clock=time):
+    today, url = day_of(clock.time(), UTC), f"sqlite:///{folder}/pdp.db"
     config = {"database": url, "models": {model: {} for model in MODELS}}
-    with _sidecar(write_setup(folder, **config)) as first:
-        fill(url, company, today)
+    with _sidecar(write_setup(folder, **config), clock) as first:
+        fill(url, COMPANY, today)
         query = reports_pb2.UsageQuery(by=["team", "user"])
         batches = first.admin.ExportUsage(reports_pb2.ExportUsageRequest(query=query))
         people = [row for batch in batches for row in batch.rows]
-    with _sidecar(write_setup(folder, list(_policies(company, people, today)), **config)) as sidecar:
+    with _sidecar(write_setup(folder, list(_policies(people, today)), **config), clock) as sidecar:
         _call_once_each(sidecar, people)
-        _operate(sidecar.admin, company, people)
+        _operate(sidecar.admin, people)
         sidecar.app.refresh()
         yield sidecar
 
 
 @contextmanager
-def _sidecar(config_file):
-    sidecar = Sidecar(config_file)
+def _sidecar(config_file, clock):
+    sidecar = Sidecar(config_file, clock=clock)
     try:
         yield sidecar
     finally:
         sidecar.stop()
 
 
-def _policies(company, people, today):
+def _policies(people, today):
     month = period_of(Window.MONTH, today)
     to_come = (month.end_day - today).days / today.day
     yield policy(
         "company", usd(_round_up(_dollars(people) * (1 + to_come) * 1.4), per="all", name="ceiling"), everyone=True
     )
-    for number in range(company.teams):
-        team, cover = company.team(number), _COVER[number % len(_COVER)]
+    for number in range(COMPANY.teams):
+        team, cover = COMPANY.team(number), _COVER[number % len(_COVER)]
         members = [row for row in people if row.team == team]
         month_budget = _round_up(_dollars(members) * (1 + to_come * cover)) if cover else int(_dollars(members))
         each = _round_up(max((row.micro_usd / 1e6 for row in members), default=0) * (1 + to_come))
@@ -98,9 +102,9 @@ def _call_once_each(sidecar, people):
             sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=admission.ticket, used=nothing))
 
 
-def _operate(admin, company, people):
+def _operate(admin, people):
     """What an operator might have done this month."""
-    dearest = max((row for row in people if row.team == company.team(0)), key=lambda row: row.micro_usd)
+    dearest = max((row for row in people if row.team == COMPANY.team(0)), key=lambda row: row.micro_usd)
     admin.AddOverride(
         admin_pb2.AddOverrideRequest(
             scope=meter_pb2.Scope(team=dearest.team, user=dearest.user),
@@ -111,11 +115,11 @@ def _operate(admin, company, people):
             comment="Evaluation run",
         )
     )
-    looping = meter_pb2.Scope(team=company.team(3), user=company.person(3))
+    looping = meter_pb2.Scope(team=COMPANY.team(3), user=COMPANY.person(3))
     admin.AddOverride(
         admin_pb2.AddOverrideRequest(scope=looping, suspended=True, until="2h", comment="Runaway loop")
     )
-    admin.AdjustUsage(admin_pb2.AdjustUsageRequest(team=company.team(4), micro_usd=42_500_000, comment="Batch job"))
+    admin.AdjustUsage(admin_pb2.AdjustUsageRequest(team=COMPANY.team(4), micro_usd=42_500_000, comment="Batch job"))
 
 
 def main():

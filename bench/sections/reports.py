@@ -1,4 +1,4 @@
-"""Reports and a full export over 5 million usage records, while the same sidecar admits calls."""
+"""The console, reports and a full export over 5 million usage records; the last two beside admitted calls."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ from threading import Event
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench import require
+from bench import console, require
 from bench.report import Row
 from harness.policies import policy, usd
 from harness.postgres import Postgres
@@ -44,6 +44,8 @@ def big_company(lab, scale=1):
 def measure(lab):
     for scale in lab.effort((0.1, 1), (0.1,)):
         with big_company(lab, scale) as sidecar:
+            if scale == 1 or lab.quick:
+                yield from console.measure(sidecar)
             yield from _measure(lab, sidecar)
 
 

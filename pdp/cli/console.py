@@ -56,6 +56,6 @@ def console(
     if admin.as_json:
         print_json({"link": link})
     else:
-        print(f"Open {link}" + (f"?secret= followed by the secret in {secret_file}" if secret_file else ""))
+        print(f"Open {link}" + (f" and enter the secret that is in {secret_file}" if secret_file else ""))
     sys.stdout.flush()
     server.run()

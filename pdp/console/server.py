@@ -25,7 +25,7 @@ class Server:
         except (OSError, UnicodeError) as error:
             raise Invalid(f"cannot listen on {self._host}:{port}: {getattr(error, 'strerror', error)}") from None
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns whenever a request waits.
-        self._server = create_server(app, sockets=[self._socket], max_request_body_size=1)
+        self._server = create_server(app, sockets=[self._socket], max_request_body_size=4096)
 
     def link(self, secret: str | None) -> str:
         query = f"?{urlencode({'secret': secret})}" if secret else ""

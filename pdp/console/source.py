@@ -54,17 +54,21 @@ class Source:
         return self._every_row("ReportUsage", request, lambda response: response.rows)
 
     def budgets(
-        self, month: Period, team: str | None = None, user: str | None = None, omit_users: bool = False
+        self,
+        month: Period,
+        team: str | None = None,
+        user: str | None = None,
+        omit_users: bool = False,
+        search: str = "",
     ) -> list[pb.Budget]:
         """Fullest first."""
-        request = pb.ListBudgetsRequest(
-            month=self._unless_current(month), team=team, user=user, omit_users=omit_users
-        )
+        name, view = self._unless_current(month), pb.View(search=search)
+        request = pb.ListBudgetsRequest(month=name, team=team, user=user, omit_users=omit_users, view=view)
         return self._every_row("ListBudgets", request, lambda response: response.budgets)
 
-    def fullest_budgets(self, month: Period, search: str, most: int) -> pb.ListBudgetsResponse:
-        """People's too."""
-        request = pb.ListBudgetsRequest(month=self._unless_current(month), view=pb.View(search=search, size=most))
+    def fullest_budgets(self, month: Period, omit_users: bool, search: str, most: int) -> pb.ListBudgetsResponse:
+        name, view = self._unless_current(month), pb.View(search=search, size=most)
+        request = pb.ListBudgetsRequest(month=name, omit_users=omit_users, view=view)
         response: pb.ListBudgetsResponse = self._api.call("ListBudgets", request)
         return response
 
@@ -82,7 +86,7 @@ class Source:
         request = admin_pb2.ListOverridesRequest(page=admin_pb2.Page(size=_LARGEST_PAGE))
         return list(self._api.pages("ListOverrides", request, "overrides"))
 
-    def audit(self, search: str, most: int) -> list[admin_pb2.AuditEntry]:
+    def audit(self, search: str, most: int | None) -> list[admin_pb2.AuditEntry]:
         """Newest first."""
         request = admin_pb2.ListAuditRequest(search=search, page=admin_pb2.Page(size=_LARGEST_PAGE))
         return list(islice(self._api.pages("ListAudit", request, "entries"), most))

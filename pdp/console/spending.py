@@ -12,7 +12,7 @@ from pdp.console import charts, columns, formats
 from pdp.console.source import Source
 from pdp.console.tables import Column, Table
 from pdp.core import reports
-from pdp.core.budgets import Forecast, forecast
+from pdp.core.budgets import PACE_DAYS, Forecast, forecast
 from pdp.core.counters import Window
 from pdp.core.errors import Invalid
 from pdp.core.metering.ledger import SECONDS_A_DAY
@@ -20,8 +20,6 @@ from pdp.core.periods import Period, midnight, period_of
 from pdp.core.reports import Row
 from pdp.core.rules import INT64_MAX
 from pdp.v1.reports_pb2 import UsageRow
-
-_PACE_DAYS = 7
 
 
 def month_asked(source: Source) -> Period:
@@ -66,7 +64,7 @@ class Spending:
         spend = {
             date.fromisoformat(row.day): row.micro_usd for row in _by("day", self._rows + self._earlier) if row.day
         }
-        first = max(min(spend, default=self._today), self._today - timedelta(_PACE_DAYS))
+        first = max(min(spend, default=self._today), self._today - timedelta(PACE_DAYS))
         days = max((now - midnight(first, zone)) / SECONDS_A_DAY, 1)
         pace = sum(micro_usd for day, micro_usd in spend.items() if day >= first) / days
         return forecast(self.total.micro_usd, INT64_MAX, pace, self.month.ends_at(zone), now, zone)

@@ -52,7 +52,15 @@ def test_a_viewer_sees_only_its_teams_in_rows_and_totals(company):
     assert "Only mobile" in (overview := words(client.get("/"))) and "Spent so far $90.00" in overview
     assert "Spent so far $60.00" in words(client.get("/person?user=kim"))
     assert "Spent so far $0.00" in words(client.get("/person?user=ana"))
-    for path in ("/", "/?download=teams", "/budgets", "/person?user=kim", "/find?name=e", "/fleet", "/audit"):
+    for path in (
+        "/",
+        "/?download=teams",
+        "/budgets?people=yes",
+        "/person?user=kim",
+        "/find?name=e",
+        "/fleet",
+        "/audit",
+    ):
         response = client.get(path)
         assert response.status_code == 200 and "research" not in response.text, path
 
@@ -85,6 +93,11 @@ def test_bad_input_gets_a_page_that_names_the_cause(company, path, status, told)
     assert told in words(response)
 
 
+def test_a_wrong_secret_in_the_form_is_refused(company):
+    response = reader(company, unlocked=False).post("/", data={"secret": "a-guess"})
+    assert response.status_code == 403 and "That is not the secret." in words(response)
+
+
 def test_it_only_reads(company):
     assert "The console only reads." in words(reader(company).post("/"))
 
@@ -103,7 +116,8 @@ def test_a_stopped_server_is_named_as_the_cause(start, tmp_path):
     sidecar.stop()
     response = client.get("/")
     assert response.status_code == 503
-    assert f"The server is not answering Cannot reach a sidecar at unix:{tmp_path}/a" in words(response)
+    assert "The server is not answering Check that pdp serve" in words(response)
+    assert f"cannot reach a sidecar at unix:{tmp_path}/a" in words(response)
 
 
 def test_the_command_refuses_what_it_cannot_serve(company, tmp_path, monkeypatch):

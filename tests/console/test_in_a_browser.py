@@ -144,12 +144,13 @@ def test_the_overview_answers_without_scrolling_and_no_page_is_wider_than_a_phon
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 
 
-def test_without_the_secret_nothing_is_shown_and_the_link_leaves_none_in_the_address(browser, console):
+def test_without_the_secret_nothing_is_shown_and_with_it_a_shared_address_opens(browser, console):
     with browser.new_context(base_url=console.origin) as context:
         page = context.new_page()
         assert page.goto("/team?team=mobile").status == 403
         assert page.inner_text("h1") == "This console is locked"
         assert "mobile" not in page.content()
-        page.goto(console.link)
-        assert (page.url, page.inner_text("h1")) == (f"{console.origin}/", "Overview")
+        page.get_by_label("Secret").fill(console.link.partition("secret=")[2])
+        click(page, "button")
+        assert (page.url, page.inner_text("h1")) == (f"{console.origin}/team?team=mobile", "mobile")
         assert page.evaluate("document.cookie") == ""

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -41,7 +41,7 @@ def test_a_month_is_compared_on_whole_days_and_forecast_from_the_last_week(start
     client = reader(sidecar)
     december, november = words(client.get("/")), words(client.get("/team?team=ml&month=2026-11"))
     assert "Spent so far $154.00" in december
-    assert "Against November +50% First 24 days · whole month $400" in december
+    assert "Against November +50% First 24 days · all of Nov: $400" in december
     assert "On course for $218 At the last week’s $9.87 a day" in december  # noqa: RUF001
     assert "Spent $400.00" in november and "80% of $500 is used" in november
 
@@ -68,8 +68,9 @@ def test_long_tables_are_paged_and_a_download_has_every_matching_row(start, cloc
     assert [row["user"] for row in rows] == [f"p{number}" for number in range(10, 20)]
 
     monkeypatch.setattr(budgets, "MOST_BUDGETS", 3)
-    assert "have the fullest 3" in (listed := words(client.get("/budgets"))) and "p00" not in listed
-    assert "p00 in ml" in words(client.get("/budgets?budgets.filter=p00"))
+    assert "the fullest 3" in (listed := words(client.get("/budgets?people=yes"))) and "p00" not in listed
+    assert "p00 in ml" in words(client.get("/budgets?people=yes&budgets.filter=p00"))
+    assert len(csv_rows(client.get("/budgets?people=yes&download=budgets").text)) == 32
 
 
 def test_the_audit_says_when_it_is_cut_and_its_filter_reaches_older_entries(start, monkeypatch):
@@ -80,6 +81,7 @@ def test_the_audit_says_when_it_is_cut_and_its_filter_reaches_older_entries(star
     client = reader(sidecar)
     assert "the newest 2" in (listed := words(client.get("/audit"))) and "oldest" not in listed
     assert "team.put oldest budget blocks yes budget $12.50" in words(client.get("/audit?changes.filter=oldest"))
+    assert len(csv_rows(client.get("/audit?download=changes").text)) == 3
 
 
 def test_a_sidecar_with_other_policies_is_marked_and_the_overview_says_so(start, tmp_path):
@@ -120,8 +122,9 @@ def test_why_takes_the_estimate_that_a_gateway_would_send(company):
     assert "Blocked" in too_dear and "$11.50" in too_dear
 
 
-def test_the_demo_has_a_spent_budget_and_overrides(tmp_path):
-    with made_up_sidecar(tmp_path) as sidecar:
+def test_the_demo_has_a_spent_budget_and_overrides_even_on_a_months_first_day(tmp_path):
+    sunday = datetime(2027, 8, 1, 9, tzinfo=UTC)
+    with made_up_sidecar(tmp_path, FakeClock(sunday.timestamp())) as sidecar:
         overview = words(reader(sidecar).get("/"))
     assert "spent budget" in overview and "Runaway loop" in overview and "research" in overview
 

@@ -23,7 +23,8 @@ _MICRO_USD_IN = {"micro_usd": 1, "milli_usd": 1000}
 
 def audit(source: Source) -> Page:
     # The server searches, so a filter reaches entries that are older than those listed.
-    entries = source.audit(request.args.get("changes.filter", "").strip(), MOST_ENTRIES)
+    most = None if "download" in request.args else MOST_ENTRIES
+    entries = source.audit(request.args.get("changes.filter", "").strip(), most)
     shown: list[Column[_Change]] = [
         Column("id", "", attrgetter("entry.id"), style="number"),
         Column("at", "When", attrgetter("at"), lambda change: formats.moment(change.at), "short"),
@@ -36,7 +37,7 @@ def audit(source: Source) -> Page:
             "change",
             "Change",
             lambda change: "; ".join(map(" ".join, change.fields.items())),
-            _Change.lines,
+            _Change.shown,
             "long",
         ),
     ]
@@ -67,9 +68,9 @@ class _Change:
                 changed[name] = f"{before[name]} → {after.get(name, 'none')}"
         return {name: text for name, text in changed.items() if text != "no"}
 
-    def lines(self) -> Markup:
-        line = Markup('<div><span class="quiet">{}</span> {}</div>')
-        return Markup().join(line.format(name, text) for name, text in self.fields.items())
+    def shown(self) -> Markup:
+        field = Markup('<span class="field"><span class="quiet">{}</span> {}</span>')
+        return Markup(" ").join(field.format(name, text) for name, text in self.fields.items())
 
     def target(self) -> str:
         kind, _, name = self.entry.target.partition(":")

@@ -18,19 +18,22 @@ def budgets(source: Source) -> Page:
     def exact(limit: Limit, amount: int) -> object:
         return columns.usd(amount) if limit.is_money else amount
 
-    month = month_asked(source)
+    month, omit_users = month_asked(source), not request.args.get("people")
     # The server searches, so a filter reaches budgets that are emptier than those listed.
-    found = source.fullest_budgets(month, request.args.get("budgets.filter", "").strip(), MOST_BUDGETS)
+    search = request.args.get("budgets.filter", "").strip()
+    found = source.fullest_budgets(month, omit_users, search, MOST_BUDGETS)
+    needs_more = "download" in request.args and found.row_count > MOST_BUDGETS
+    listed = source.budgets(month, omit_users=omit_users, search=search) if needs_more else found.budgets
     shown: list[Column[Limit]] = [
         Column("whose", "Whose", attrgetter("owner_name"), attrgetter("owner")),
-        Column("limit", "Limit", attrgetter("name"), style="minor"),
+        Column("kind", "Kind", attrgetter("name")),
         Column("used", "Used", lambda one: exact(one, one.gone), lambda one: one.show(one.gone), "number minor"),
-        Column("value", "Of", lambda one: exact(one, one.standing.value), attrgetter("value"), "number"),
+        Column("limit", "Limit", lambda one: exact(one, one.standing.value), attrgetter("value"), "number minor"),
         Column("used_percent", "Share", attrgetter("used_percent"), Limit.gauge, "number wide"),
         Column("runs_out_on", "Outlook", attrgetter("runs_out_on"), columns.outlook, "short minor"),
         Column("source", "Set by", attrgetter("origin"), style="minor"),
     ]
-    limits = [Limit(budget, source) for budget in found.budgets]
+    limits = [Limit(budget, source) for budget in listed]
     empty = "No budget or quota has been used. A budget or tokenQuota rule in a policy sets one."
-    table = Table("budgets", "Budgets and quotas", shown, limits, empty, "-used_percent", 25, already_filtered=True)
+    table = Table("budgets", "In use", shown, limits, empty, "-used_percent", 25, already_filtered=True)
     return Page("budgets.html", [table], {"shown": month, "found": found}, month.name)

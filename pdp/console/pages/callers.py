@@ -82,6 +82,9 @@ def _page(
             return its_team == team or (its_team, its_user) == (None, None)
         return its_user in (None, user) and (its_team in (None, team) or (team is None and its_user == user))
 
+    def is_own(limit: Limit) -> bool:
+        return limit.is_main and limit.user == user and (limit.team == team or bool(user and limit.team is None))
+
     tables = [breakdown, spending.models(), spending.days()]
     if spending.is_current:
         tables.append(
@@ -93,9 +96,7 @@ def _page(
         "spending": spending,
         "breakdown": breakdown,
         "limits": limits,
-        "own": next(
-            (limit for limit in limits if limit.is_main and (limit.team, limit.user) == (team, user)), None
-        ),
+        "own": next(filter(is_own, limits), None),
         "explanation": explanation if spending.is_current else None,
     }
     return Page("caller.html", tables, values, f"{team or ''} {user or ''} {spending.month.name}")

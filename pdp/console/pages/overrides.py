@@ -15,7 +15,7 @@ from pdp.v1.admin_pb2 import Override
 
 def table(source: Source, overrides: Sequence[Override]) -> Table[Any]:
     shown: list[Column[Override]] = [
-        Column("id", "Id", attrgetter("id"), style="number minor"),
+        Column("id", "Id", attrgetter("id"), show=lambda one: links.quiet(str(one.id)), style="short minor"),
         Column("whose", "Whose", lambda one: limits.name_of(one.scope), lambda one: limits.owner_of(one.scope)),
         Column("override", "Override", attrgetter("description"), _effect),
         Column(
