@@ -12,7 +12,6 @@ GRACE_SECONDS = 2
 
 # The rest bind the local listener alone.
 MAX_CONNECTIONS = 4096
-# Calls are answered in the order of arrival, so this bounds how many of one client's another waits behind.
 MAX_CALLS_A_CONNECTION = 512
 # Held for requests that have not arrived in full.
 MAX_UNFINISHED_BYTES = 256 * 1024 * 1024

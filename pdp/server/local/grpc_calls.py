@@ -11,13 +11,12 @@ from pdp.server import limits
 from pdp.server.local import framing
 from pdp.server.local.calls import Calls, Receive, Send, Stream
 from pdp.server.local.framing import Deframer, frame
+from pdp.server.local.turns import CALLS_A_TURN
 
 _HEADERS = [(b"content-type", b"application/grpc")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
 _END_OF_BODY = {"type": "http.response.body"}
 _OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
-# A stream whose requests are already here would otherwise never let another call run.
-_MESSAGES_A_TURN = 8
 
 
 class GrpcCall:
@@ -114,7 +113,8 @@ class GrpcCall:
                 if chunk := event.get("body"):
                     for message in deframer.feed(chunk):
                         yield message
-                        if (count := count + 1) % _MESSAGES_A_TURN == 0:
+                        # A stream whose requests are already here would otherwise never let another call run.
+                        if (count := count + 1) % CALLS_A_TURN == 0:
                             await asyncio.sleep(0)
                     if held or deframer.pending:
                         before, held = held, len(deframer.pending)

@@ -22,6 +22,7 @@ from pdp.server.health import HEALTH_SERVICE, Health
 from pdp.server.local import json_calls
 from pdp.server.local.calls import Calls, Receive, Send, Stream
 from pdp.server.local.grpc_calls import GrpcCall
+from pdp.server.local.turns import Turns
 from pdp.server.metrics import Metrics
 
 _GRPC_TYPES = {b"application/grpc", b"application/grpc+proto"}
@@ -35,6 +36,7 @@ class LocalListener:
     def __init__(self, methods: Iterable[Method], metrics: Metrics) -> None:
         self.addresses: list[str] = []
         self._calls = Calls(metrics)
+        self._turns = Turns()
         self._sockets: list[socket.socket] = []
         self._server: h2corn.Server | None = None
         self._stopped = Event()
@@ -108,6 +110,8 @@ class LocalListener:
     async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        if scope["http_version"] == "2" and (turn := self._turns.wait(scope.get("client"))):
+            await turn
         headers = dict(scope["headers"])
         media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
         with suppress(OSError):  # The client has gone.
