@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from pdp.core.errors import Invalid
 from pdp.engine.statuses import Code, Failure
@@ -57,7 +58,11 @@ async def _answer(calls: Calls, path: str, headers: Mapping[bytes, bytes], recei
         if path in calls.streams:
             raise Failure(Code.UNIMPLEMENTED, f"{path} is a stream, which needs gRPC")
         raise calls.unknown(path)
-    body = await _body(calls, receive)
+    event = await receive()
+    # Nearly always the request comes in one piece.
+    body = event.get("body", b"")
+    if len(body) > limits.SMALL_REQUEST_BYTES or b"%d" % len(body) != headers.get(b"content-length"):
+        body = await _body(calls, event, receive)
     if (encoding := headers.get(b"content-encoding", framing.IDENTITY)) != framing.IDENTITY:
         body = framing.expand(body, encoding, limits.MAX_REQUEST_BYTES, Code.INVALID_ARGUMENT)
     if len(body) <= limits.SMALL_REQUEST_BYTES:
@@ -67,11 +72,10 @@ async def _answer(calls: Calls, path: str, headers: Mapping[bytes, bytes], recei
     return json_mapping.write(await calls.answer(method, request))
 
 
-async def _body(calls: Calls, receive: Receive) -> bytes:
+async def _body(calls: Calls, event: Any, receive: Receive) -> bytes:
     chunks, held = [], 0
     try:
         while True:
-            event = await receive()
             if event["type"] != "http.request":
                 raise ConnectionResetError
             chunks.append(chunk := event.get("body", b""))
@@ -81,6 +85,7 @@ async def _body(calls: Calls, receive: Receive) -> bytes:
                 return b"".join(chunks)
             before, held = held, held + len(chunk)
             calls.hold(before, held)
+            event = await receive()
     finally:
         if held:
             calls.hold(held, 0)

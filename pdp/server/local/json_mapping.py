@@ -11,6 +11,7 @@ from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from pydantic_core import to_json
 
 from pdp.core.errors import Exhausted, Invalid
 
@@ -24,7 +25,6 @@ Convert = Callable[[Any], Any]
 
 # An object becomes a tuple of pairs, which keeps a repeated key in sight.
 _decode = json.JSONDecoder(object_pairs_hook=tuple).decode
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class _Unusual(Exception):
@@ -52,7 +52,7 @@ def read(kind: type[Message], body: bytes) -> Message:
 
 
 def write(message: Message) -> bytes:
-    return _encode(_writer(message.DESCRIPTOR)(message)).encode()
+    return to_json(_writer(message.DESCRIPTOR)(message))
 
 
 @cache
