@@ -3,6 +3,7 @@
 Real meters, one in each process, with no listener. Each leaves what it saw in the state folder.
 """
 
+import gc
 import json
 import os
 import sys
@@ -37,7 +38,7 @@ class TimedLedger(DatabaseLedger):
         return grants
 
 
-def run(number, settings, holder, teams, per_second, begins_at, counts_from, ends_at):
+def run(number, settings, holder, teams, per_second, counts_from, ends_at):
     database = Database(settings.config.database)
     database.verify()
     ledger, random, calls = TimedLedger(database), Random(number), []
@@ -45,7 +46,7 @@ def run(number, settings, holder, teams, per_second, begins_at, counts_from, end
     meter.open()
     meter.loop.start()
     # By Zipf's law: a few teams make most of the calls.
-    weights, at = list(accumulate(1 / rank for rank in range(1, teams + 1))), begins_at
+    weights, at = list(accumulate(1 / rank for rank in range(1, teams + 1))), time.monotonic()
     while (at := at + random.expovariate(per_second)) < ends_at:
         time.sleep(max(0, at - time.monotonic()))
         [team] = random.choices(range(teams), cum_weights=weights)
@@ -54,6 +55,7 @@ def run(number, settings, holder, teams, per_second, begins_at, counts_from, end
         if admission.allowed:
             meter.settle(admission.ticket, USED, False, "", Pricing())
         calls.append((at >= counts_from, waited, admission.http_status))
+    time.sleep(1 + number / 20)  # Nor can they all stop at once.
     meter.flush()
     meter.loop.stop()
     meter.loop.join()
@@ -69,12 +71,14 @@ def main(config, *numbers):
     holder.set_stored(Stored(read=True))
     import psycopg  # noqa: F401  Before the forks, so that it is loaded once.
 
-    begins_at = time.monotonic() + meters / 8
-    print(begins_at + warm_up, flush=True)
+    gc.freeze()  # Or each child's first collection would copy all of its memory.
+    counts_from = time.monotonic() + warm_up
+    print(counts_from, flush=True)
     for number in range(meters):
         if os.fork() == 0:
-            times = begins_at, begins_at + warm_up, begins_at + warm_up + seconds
-            return run(number, settings, holder, teams, per_second / meters, *times)
+            return run(number, settings, holder, teams, per_second / meters, counts_from, counts_from + seconds)
+        # One after another, as in a rollout: fifty cannot start at once on the cores of one machine.
+        time.sleep(warm_up * 0.7 / meters)
     sys.exit(sum(os.wait()[1] != 0 for _ in range(meters)))
 
 

@@ -23,7 +23,7 @@ _WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'
 
 
 def measure(lab):
-    warm_up, seconds = lab.effort(20, 10), lab.effort(40, 15)
+    warm_up, seconds = lab.effort(25, 15), lab.effort(40, 15)
     # Sidecars would have machines of their own. Here they and the database share every core.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores | {int(lab.server_core)})

@@ -154,8 +154,6 @@ class Renewal(NamedTuple):
     slices: Mapping[Key, SliceRequest]
     # Whether a request waits for it.
     awaited: bool = False
-    # Whether to wait a moment for a counter that another sidecar has locked.
-    patient: bool = True
     count_cache_reads: bool = True
 
 

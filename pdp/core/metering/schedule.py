@@ -12,7 +12,9 @@ _BUSY_SECONDS = 0.03, 0.4
 
 
 class Schedule:
-    def __init__(self) -> None:
+    def __init__(self, phase: float) -> None:
+        """`phase`, from 0 to 1, keeps sidecars that start together from all renewing at the same moment."""
+        self._phase = phase
         # A queue without repeats, and when its most urgent key, or unsent usage, is due.
         self.asking: dict[Key, None] = {}
         self.ask_at = -inf
@@ -34,7 +36,8 @@ class Schedule:
 
     def repeat(self, interval: float, now: float) -> None:
         if interval not in self._rounds:
-            self._rounds[interval] = now + interval
+            self._rounds[interval] = now + interval * (1 - self._phase)
+            self._phase = 0
 
     def rounds_due(self, now: float) -> set[float]:
         """Each is given once; `repeat` sets it again."""
@@ -53,6 +56,3 @@ class Schedule:
     def release_busy(self, now: float) -> None:
         if self.busy and now >= self.busy_until:
             self.busy, self.ask_at = set(), now
-
-    def met_a_lock_lately(self, now: float) -> bool:
-        return now < self.busy_until + RETRY_SECONDS

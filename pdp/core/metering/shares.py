@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from math import inf
+from zlib import crc32
 
 from pdp.core.access import Caller
 from pdp.core.limits import Limit
@@ -32,7 +33,7 @@ class Shares:
     def __init__(self, books: Books, planner: Planner) -> None:
         self.accounts: dict[Key, Account] = {}
         self.slices: dict[Key, Slice] = {}
-        self.schedule = Schedule()
+        self.schedule = Schedule(phase=crc32(books.holder_id.encode()) / 2**32)
         # The database fails or is overdue, so no request should wait for it.
         self.cut_off = False
         # When the renewal that is under way was sent.
@@ -145,7 +146,6 @@ class Shares:
             leases,
             slices,
             awaited=any(key in waiting for key in keys),
-            patient=not schedule.met_a_lock_lately(moment),
             count_cache_reads=snapshot.deployment.count_cache_reads,
         )
 

@@ -17,12 +17,11 @@ class DatabaseLedger:
         self._database = database
 
     def renew(self, renewal: Renewal) -> Grants:
-        if renewal.patient:
-            try:
-                return self._database.briefly(lambda connection: _renew(connection, renewal, patient=True))
-            except Locked:
-                pass
-        return self._database.briefly(lambda connection: _renew(connection, renewal, patient=False))
+        """It queues a moment for a counter that someone else has locked, and then goes on without it."""
+        try:
+            return self._database.briefly(lambda connection: _renew(connection, renewal, patient=True))
+        except Locked:
+            return self._database.briefly(lambda connection: _renew(connection, renewal, patient=False))
 
     def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
         def adopt(connection: Connection) -> list[Key]:
