@@ -141,7 +141,10 @@ class App:
 
     def refresh(self) -> float:
         """Read the database. Returns the seconds until the next read."""
-        wait = self.state.resolver.refresh()
+        resolver = self.state.resolver
+        was_failing, wait = resolver.failing, resolver.refresh()
+        if was_failing and not resolver.failing:
+            self.state.meter.database_is_back()
         self.health.update()
         return wait
 

@@ -9,7 +9,7 @@ resources:
 
 # Add newName to each, for your registry.
 images:
-  - {name: gateway-pdp, newTag: 0.1.0}
+  - {name: gateway-pdp, newTag: 0.2.0}
   - {name: your-gateway, newTag: "1.0"}
 
 configMapGenerator:

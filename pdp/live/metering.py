@@ -142,6 +142,14 @@ class LiveMeter:
                 lambda: all(keeper.meter.is_settled_up for keeper in self.keepers), seconds
             )
 
+    def database_is_back(self) -> None:
+        """Someone else has reached it, so calls need not be refused until the next retry."""
+        with self.lock:
+            self._confirm_at = -inf
+            for keeper in self.keepers:
+                keeper.meter.shares.try_again()
+        self.loop.wake()
+
     def ledger_corrected(self) -> None:
         with self.lock:
             self.keepers.own.meter.forget_balances(self.moment())

@@ -112,7 +112,10 @@ class Shares:
             gauge.active_at = -inf
         self.schedule.ask([key for key, account in self.accounts.items() if account.holds], now)
         self.schedule.ask([key for key, rate in self.slices.items() if rate.balance], now)
-        self.cut_off, self._failures = False, 0
+        self.try_again()
+
+    def try_again(self) -> None:
+        self.cut_off, self._failures = False, min(1, self._failures)
         self.schedule.retry_at = self._report_at = -inf
 
     def renewal(self, waiting: Mapping[Key, list[int]], snapshot: Snapshot, now: Now) -> Renewal | None:
