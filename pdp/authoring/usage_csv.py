@@ -103,7 +103,7 @@ def _table(text: str) -> tuple[str, list[_Row]]:
             if not any(cells):
                 continue
             if len(cells) < width or any(cells[len(header) :]):
-                raise _Fault(line, f"has {len(cells)} cells, but the header has {len(header)}")
+                raise _Fault(line, f"has {len(cells)} of the header's {len(header)} cells")
             if not cells[header.index("model")]:
                 raise _Fault(line, "has no model; if this is a row of totals, delete it")
             rows.append(_Row(line, dict(zip(header, cells, strict=False))))
@@ -142,9 +142,9 @@ def _agreed(
     """The value of each (column, text), by the readers that can read all of them."""
     cells = sorted(lines, key=lines.__getitem__)
 
-    def readable(reader: Callable[[str, str], Value]) -> Iterator[Value]:
+    def readable(reader: Callable[[str, str], Value], start: int = 0) -> Iterator[Value]:
         with suppress(ValueError):
-            for cell in cells:
+            for cell in cells[start:]:
                 yield reader(*cell)
 
     def fault(index: int, message: str) -> _Fault:
@@ -154,7 +154,8 @@ def _agreed(
     readings = [list(readable(reader)) for reader in readers]
     best = max(readings, key=len)
     if len(best) < len(cells):
-        raise fault(len(best), f"is not a {kind}" + (" like those before it" if best else ""))
+        alone = any(list(readable(reader, len(best))) for reader in readers)
+        raise fault(len(best), "is not written like those before it" if alone else f"is not a {kind}")
     for other in readings:
         if len(other) == len(best) and other != best:
             raise fault(next(at for at, value in enumerate(best) if value != other[at]), "can be read in two ways")
