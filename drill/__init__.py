@@ -1,1 +1,1 @@
-"""Three sidecars and PostgreSQL under load and faults, with every answer checked. See docs/reliability.md."""
+"""A fleet of sidecars under load and faults, with every answer checked. See docs/reliability.md."""

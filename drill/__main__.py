@@ -77,6 +77,8 @@ def _money_report(drill, history):
     calls, bills = history.calls, drill.gateway.bills()
     yield "admissions", _tally(Counter(f"with {call.status or 'no answer'}" for call in calls))
     yield "refusals", _listed(Counter(call.reason.lower().replace("_", " ") for call in calls if call.reason))
+    unexplained = (call for call in calls if call.status == 503 and not history.follows_silence(call))
+    yield "", f"{sum(1 for _ in unexplained):,} of the 503s came with no outage, pause or restart"
     for_budget = [call for call in calls if call.status == 402 and not call.pod.old]
     estimated, forfeited = (
         sum(call.says_estimated > 0 for call in for_budget),

@@ -1,20 +1,17 @@
 """Judging admissions and refusals. Where the clients cannot know an order, the sidecars get the benefit of it."""
 
 from collections import defaultdict
-from math import inf
 
 from drill.history import ADMITTED, NO_ANSWER, kind_of
-from drill.limits import MONEY, RENEW_SECONDS
+from drill.limits import RENEW_SECONDS
 
 # A lowered limit binds once the leases that were granted under the higher one have ended.
 _LOWERING_SECONDS = 3 * RENEW_SECONDS
 # A slot's lease lasts 30 s and is renewed every 10, so no fault of the drill ends it sooner than this.
 _SLOT_SECONDS = 10
-# From the end of a silence until every sidecar has renewed, and has heard that the others have.
-_FORFEIT_SECONDS = 5
 # Each sidecar may draw a second's worth of a rate ahead, and keep two of refunds.
 _SECONDS_AHEAD = 3
-_ANYONE_MAY_GET = {"DATABASE_UNAVAILABLE"}
+_NEED_NO_LIMIT = {"DATABASE_UNAVAILABLE", "USER_SUSPENDED"}
 
 
 def passed_limits(history):
@@ -32,8 +29,7 @@ def _passed_cap(history, counter, admitted):
     for call in admitted:
         estimate, cost, ended_at = call.estimate.of(counter.unit), call.cost.of(counter.unit), call.ended_at
         if counter.window == "in_flight":
-            stopped_at = min((at for at in call.pod.stops if at + 5 >= call.asked_at), default=inf)
-            cost, ended_at = 0, min(ended_at, stopped_at, call.asked_at + _SLOT_SECONDS)
+            cost, ended_at = 0, min(ended_at, call.next_stop, call.asked_at + _SLOT_SECONDS)
         if ended_at <= call.answered_at:
             changes.append((call.answered_at, cost, call))
         else:
@@ -68,7 +64,7 @@ def wrong_refusals(history):
         for call in calls:
             counters_of[call].append(counter)
     for call in history.calls:
-        if call.status in (NO_ANSWER, ADMITTED) or call.reason in {*_ANYONE_MAY_GET, "USER_SUSPENDED"}:
+        if call.status in (NO_ANSWER, ADMITTED) or call.reason in _NEED_NO_LIMIT:
             continue
         kinds = {"BUDGET_EXCEEDED", "QUOTA_EXCEEDED"} if call.reason == "LIMIT_HELD" else {call.reason}
         if not (limits := [counter for counter in counters_of[call] if kind_of(counter) in kinds]):
@@ -89,10 +85,9 @@ def _left(history, counter, calls, refused):
         for call in earlier
         if call.status in (NO_ANSWER, ADMITTED) and call.ended_at <= refused.answered_at
     )
-    estimable = sum(call.estimate.of(MONEY) for call in earlier if call.may_be_estimated)
-    may_forfeit = any(call.pod.lost_at <= refused.answered_at for call in earlier) or any(
-        silence.touches(refused, _FORFEIT_SECONDS) for silence in history.silences
-    )
+    estimable = sum(call.estimate.micro_usd for call in earlier if call.may_be_estimated)
+    lost = any(call.pod.lost_at <= refused.answered_at for call in earlier)
+    may_forfeit = lost or history.follows_silence(refused)
     raised = (each for each in history.overrides if each.counter == counter and each.surely.holds(refused))
     limit = next((each.value for each in raised if each.value), history.limits[counter])
     return limit - spent - min(refused.says_estimated, estimable) - refused.says_forfeited * may_forfeit

@@ -109,14 +109,14 @@ class Fleet:
             "models": {model: {"aliases": [alias]} for alias, model in ALIASES.items()},
             "teams": {team: _entry(record) for team, record in CONFIGURED.items()} | self._limits.teams,
         }
-        flags, options = [], {}
+        flags = []
         if place == OLD:
-            options["python"] = released_python("0.1.0")
+            options = {"python": released_python("0.1.0"), "env": {"PYTHONPATH": ""}}
         else:
             config["policies"].append(str(self._scoped_policies))
             config |= {"localListen": [ANY_PORT], "groups": self._limits.groups}
             shifting = Path(__file__).with_name("clock")
-            options["env"] = {"PYTHONPATH": str(shifting), "DRILL_CLOCK_FILE": str(self._clocks[place])}
+            options = {"env": {"PYTHONPATH": str(shifting), "DRILL_CLOCK_FILE": str(self._clocks[place])}}
         if place == BEHIND_ENVOY:
             config["localListen"].append(f"unix:{self.envoy_folder}/pdp.sock")
             config["envoy"], flags = {"teamClaim": "team", "userClaim": "sub"}, ["--envoy-proc"]

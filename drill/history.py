@@ -8,6 +8,10 @@ from typing import NamedTuple
 from drill.limits import MONEY, REQUESTS, Counter, Scope
 
 NO_ANSWER, ADMITTED = 0, 200
+# From the end of a silence until every sidecar has renewed, and has heard that the others have.
+_CATCHING_UP_SECONDS = 5
+# A sidecar that was told to stop may answer calls for this long.
+_DRAINING_SECONDS = 5
 
 
 @dataclass
@@ -80,12 +84,15 @@ class Call:
         return [Scope(), Scope(self.team), Scope(self.team, model=self.model), *named]
 
     @property
+    def next_stop(self):
+        """When the process that took it, or a later one in its pod, was first told to stop."""
+        return next((at for at in self.pod.stops if self.asked_at <= at + _DRAINING_SECONDS), inf)
+
+    @property
     def may_be_estimated(self):
         """A stop charges open calls at their estimates."""
-        if self.status not in (NO_ANSWER, ADMITTED):
-            return False
-        return self.settled_at == inf or any(
-            self.asked_at <= at + 5 and at <= self.settled_at for at in self.pod.stops
+        return self.status in (NO_ANSWER, ADMITTED) and (
+            self.settled_at == inf or self.next_stop <= self.settled_at
         )
 
     def __str__(self):
@@ -112,6 +119,9 @@ class History:
     overrides: list[Override] = field(default_factory=list)
     # When some sidecar could not renew its leases.
     silences: list[Span] = field(default_factory=list)
+
+    def follows_silence(self, call):
+        return any(silence.touches(call, _CATCHING_UP_SECONDS) for silence in self.silences)
 
     def by_counter(self, counters):
         """The calls that each of these counts."""

@@ -16,7 +16,7 @@ MESSAGES = [question.message() for question in QUESTIONS]
 PLACES = range(len(QUESTIONS))
 _UNARY_CALLS = 5
 _STREAMED = 10
-_PAUSE_SECONDS = 0.05
+_PAUSE_SECONDS = 0.12
 
 
 def batch_of(places):

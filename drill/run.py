@@ -5,6 +5,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from random import Random
 from threading import Event, Lock
@@ -23,7 +24,9 @@ from pdp.v1.decision_pb2 import StatusRequest
 
 # Enough that a ConfigMap swap is large, and so is parsed in a child process, however short the drill.
 _FEWEST_CASTS = 20
-_AGENTS = 3
+# The threads that call each sidecar, and the number that call through Envoy.
+_GATEWAYS = load.ask, spending.spend, spending.spend
+_AGENTS = 4
 
 
 class Stuck(Exception):
@@ -123,15 +126,12 @@ class Drill:
     @contextmanager
     def _load(self):
         done = Event()
-        with ThreadPoolExecutor(2 * len(PLACES) + _AGENTS) as pool:
+        work = [partial(client, self.fleet, place) for client in _GATEWAYS for place in PLACES]
+        work += [partial(self.gateway.converse, self.fleet)] * _AGENTS
+        with ThreadPoolExecutor(len(work)) as pool:
             clients = [
-                pool.submit(client, self.fleet, place, self.evidence, self.random(client.__name__, place), done)
-                for client in (load.ask, spending.spend)
-                for place in PLACES
-            ]
-            clients += [
-                pool.submit(self.gateway.converse, self.fleet, self.evidence, self.random("agent", number), done)
-                for number in range(_AGENTS)
+                pool.submit(client, self.evidence, self.random("client", number), done)
+                for number, client in enumerate(work)
             ]
             try:
                 yield
