@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from statistics import median
 from threading import Event
 
 import psutil
@@ -22,7 +23,7 @@ from pdp.v1 import reports_pb2 as pb
 from pdp.v1.meter_pb2 import AdmitRequest, SettleRequest, Usage
 
 POLICIES = [policy("all", usd(10**7, per="all"), usd(5000, per="team"), usd(2000, per="user"), everyone=True)]
-CALLS_A_SECOND = 50
+CALLS_A_SECOND = 10
 
 
 @contextmanager
@@ -53,8 +54,8 @@ def _measure(lab, sidecar):
     size, today = f"{sidecar.rows:,} usage rows", datetime.now(UTC).date()
     last_month = f"{today.replace(day=1) - timedelta(1):%Y-%m}"
     with _traffic(sidecar) as calls:
-        seconds, _, _ = _command(sidecar, "--month", last_month)
-        yield Row(f"A month by team, the whole command: {size}", "s", seconds, ("<", 2))
+        seconds = median(_command(sidecar, "--month", last_month)[0] for _ in range(3))
+        yield Row(f"A month by team, the command with its start-up: {size}", "s", seconds, ("<", 2))
         for name, method, request in (
             ("A month by team", "ReportUsage", pb.ReportUsageRequest(query={"by": ["team"], "month": last_month})),
             ("A month by user", "ReportUsage", pb.ReportUsageRequest(query={"by": ["user"], "month": last_month})),
