@@ -5,8 +5,10 @@ import re
 import socket
 import ssl
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import IncompleteRead
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import anthropic
@@ -20,6 +22,7 @@ from demo.provider import TEXT, Provider, Script, Usage, anthropic_caps, codex_c
 from harness.policies import allow, policy, save, usd
 from harness.sidecars import SidecarProcess, run_pdp, write_setup
 from harness.waiting import eventually
+from pdp.engine.methods import awaited
 from pdp.server.envoy import tickets
 from pdp.v1.decision_pb2 import StatusRequest
 from tests.support import certificates
@@ -186,6 +189,26 @@ def test_a_hard_cap_seen_in_a_refusal_ends_the_credentials_running_streams(gatew
     # The provider is no longer answering, whether or not the client has hung up.
     ledger = gateway.ledger(team)
     assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd
+
+
+def test_a_client_that_ignores_a_hard_caps_error_gets_no_more_of_the_stream(gateway, seat):
+    capped = anthropic_caps(time.time() + 600, week=0.95)
+    gateway.provider.script = Script(pieces=("Hello ",) * 6000, pace=0.02, headers=capped)
+    with pytest.raises(IncompleteRead) as cut:
+        gateway.team().send("/v1/messages", prompt(OPUS, stream=True), headers=list(seat.items()))
+    assert cut.value.partial.split(b"\n\n")[-2].startswith(b"event: error")
+
+
+def test_a_client_that_leaves_while_its_admission_waits_pays_nothing(gateway, monkeypatch):
+    team, metering, waiting = gateway.team(RICH), gateway.sidecar.app.engine.metering, SimpleQueue()
+    admit, late = metering.Admit, Future()
+    monkeypatch.setattr(metering, "Admit", lambda request, **_: waiting.put(request) or late)
+    with calling(team):
+        request = waiting.get(timeout=120)
+    # The processor is waiting on it, and then also has a callback to give the admission back.
+    eventually(lambda: len(late._done_callbacks) == 2)
+    late.set_result(awaited(admit(request)))
+    assert (gateway.charged(team), gateway.provider.calls) == (0, [])
 
 
 def test_a_client_that_leaves_while_the_provider_hangs_pays_for_the_wait(gateway):
