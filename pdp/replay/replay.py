@@ -8,6 +8,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from pdp.core import access
+from pdp.core.errors import Invalid
 from pdp.core.metering.admission import UNMETERED, screen
 from pdp.core.metering.calls import Request, estimate_of
 from pdp.core.metering.charges import Pricing
@@ -46,6 +47,8 @@ def replay(logs: Sequence[Log], snapshot: Snapshot, progress: Callable[[], objec
         findings.first, findings.last = findings.first or line["time"], line["time"]
         if progress and findings.lines % _LINES_A_STEP == 0:
             progress()
+    if not findings.lines:
+        raise Invalid("no line of the log holds a valid request")
     return findings
 
 

@@ -121,6 +121,7 @@ def test_a_log_that_windows_has_saved_or_that_was_cut_short_is_read(replay):
         (line(0).decode().encode("utf-16"), "UTF-8"),
         (b"\x1f\x8bnot gzip", "is not a decision log"),
         (b"\n", "holds no decision"),
+        (line(0, team=None), "no line of the log holds a valid request"),
         (line(0, format=3), "newer pdp"),
     ],
 )
