@@ -249,7 +249,7 @@ class Meter:
     ) -> Admission | list[_Take]:
         """A spent budget or quota is the one to report, so a lesser refusal waits to hear of it."""
         short = [take for fit, take in unfit if fit is Fit.NEEDS_TOP_UP]
-        refusing = [(fit, take) for fit, take in unfit if fit is not Fit.NEEDS_TOP_UP]
+        refusing = [(self._doubted(fit, take, now), take) for fit, take in unfit if fit is not Fit.NEEDS_TOP_UP]
         spent = [(fit, take) for fit, take in refusing if fit is Fit.EXCEEDS and take[0].key.period]
         if not spent and (unheard := [take for take in short if not refusing or take[0].key.period]):
             waits = not refusing or any(gauge.valid_until <= now.monotonic for _, gauge, _ in unheard)
@@ -265,6 +265,13 @@ class Meter:
         zone = snapshot.deployment.timezone
         standing = refusals.standing_of(claim, claim.limit, self.shares.remembered(claim, now.monotonic), zone)
         return refusals.refusal(fit, standing, amount, now.wall, zone, refill)
+
+    def _doubted(self, fit: Fit, take: _Take, now: Now) -> Fit:
+        """A client does not retry a 402, so none rests on a forfeit that is about to be renewed."""
+        claim, gauge, amount = take
+        if fit is Fit.EXCEEDS and isinstance(gauge, Account) and now.monotonic < self.shares.forfeits_doubted_until:
+            return Fit.HELD if claim.limit and gauge.figures().used + (amount or 1) <= claim.limit.value else fit
+        return fit
 
     def _issue(self, request: Request, plan: Plan, drawn: list[_Take], now: float) -> str:
         books = self.books

@@ -25,6 +25,7 @@ MAX_BATCH_ENTRIES = 500
 _SMALL_PART = 50
 # Without an answer for this long, no request should wait for the next.
 OVERDUE_SECONDS = 0.9
+_RETURN_SECONDS = 10
 
 Gauge = Account | Slice
 
@@ -38,6 +39,9 @@ class Shares:
         self.cut_off = False
         # When the renewal that is under way was sent.
         self.sent_at = inf
+        # In an outage every lease expires. Just after one, their holders are probably on their way back.
+        self.forfeits_doubted_until = -inf
+        self._was_cut_off = False
         self._books = books
         self._planner = planner
         # The batch whose fate is not known yet.
@@ -115,6 +119,7 @@ class Shares:
         self.try_again()
 
     def try_again(self) -> None:
+        self._was_cut_off |= self.cut_off
         self.cut_off, self._failures = False, min(1, self._failures)
         self.schedule.retry_at = self._report_at = -inf
 
@@ -153,6 +158,8 @@ class Shares:
         )
 
     def renewed(self, renewal: Renewal, grants: Grants, now: float) -> None:
+        if self.cut_off or self._was_cut_off:
+            self.forfeits_doubted_until, self._was_cut_off = now + _RETURN_SECONDS, False
         sent_at, self.sent_at, self.cut_off, self._failures = self.sent_at, inf, False, 0
         self.schedule.heartbeat_at = now + HEARTBEAT_SECONDS
         if self._batch:

@@ -262,6 +262,19 @@ def test_a_forfeit_counts_against_the_cap_until_a_late_report_replaces_it(clock)
     assert [fleet.nodes[0].spend(amount).allowed for amount in (9001, 9000)] == [False, True]
 
 
+def test_just_after_an_outage_the_leases_that_it_let_expire_give_no_402(clock):
+    fleet = Fleet(under(budget(100, hard=True)), clock, size=2)
+    slow, first = fleet.nodes
+    assert slow.admit(micro_usd=90_000).allowed
+    fleet.database_up = False
+    fleet.run(60)
+    fleet.database_up, fleet.nodes = True, [first]
+    fleet.run(1)
+    assert first.spend(20_000).reason is Reason.LIMIT_HELD
+    fleet.run(10)
+    assert first.spend(20_000).http_status == 402
+
+
 def test_a_waiter_whose_limit_is_removed_is_admitted(one):
     node = one(rate(rpm=5))
     waiter = node.ask(kind=Kind.RATES_ONLY)
