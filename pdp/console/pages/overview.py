@@ -1,34 +1,38 @@
 """What have we spent, which budgets run out first, and what is wrong?"""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 
 from pdp.console import columns, formats, links
 from pdp.console.limits import Limit
 from pdp.console.pages import Page, fleet, overrides
 from pdp.console.source import Source
-from pdp.console.spending import Spending
+from pdp.console.spending import Spending, month_asked
 from pdp.console.tables import Table
 
 
 def overview(source: Source) -> Page:
-    spending = Spending(source)
-    budgets = source.budgets(spending.month, omit_users=True)
-    limits = sorted((Limit(budget, source) for budget in budgets), key=attrgetter("urgency"))
+    month = month_asked(source)
+    with ThreadPoolExecutor() as pool:  # Each of these adds up the whole company.
+        budgets = pool.submit(source.budgets, month, omit_users=True)
+        team_rows = pool.submit(source.usage, ["team"], month)
+        spending = Spending(source)
+    limits = sorted((Limit(budget, source) for budget in budgets.result()), key=attrgetter("urgency"))
     by_team = {limit.team: limit for limit in limits if limit.is_main and limit.team is not None}
     team_columns = [
         columns.name("team", "Team", lambda row: links.team_link(row.team)),
         *columns.amounts(),
         *columns.budget("team", by_team),
     ]
-    teams = Table("teams", "Teams", team_columns, source.usage(["team"], spending.month), "No usage.", "-usd")
+    teams = Table("teams", "Teams", team_columns, team_rows.result(), "No usage.", "-usd")
     tables = [teams, spending.models(), spending.days()]
     problems = []
     if spending.is_current:
         tables.append(overrides.table(source, source.overrides()))
         problems = [*_stopped(limits), *fleet.problems(source.fleet())]
     values = {"spending": spending, "limits": limits, "problems": problems}
-    return Page("overview.html", tables, values, spending.month.name)
+    return Page("overview.html", tables, values, month.name)
 
 
 def _stopped(limits: Sequence[Limit]) -> Iterator[tuple[str, str]]:
