@@ -31,6 +31,11 @@ def test_an_empty_installation_says_how_to_get_data(start):
     assert "Give a team, a person or both" in words(client.get("/why"))
 
 
+def test_an_unused_budget_for_the_company_does_not_hide_how_to_get_data(start):
+    client = reader(start([policy("all", usd(5000, per="all"), everyone=True)]))
+    assert "No usage yet" in words(client.get("/"))
+
+
 def test_a_month_is_compared_on_whole_days_and_forecast_from_the_last_week(start, tmp_path):
     policies, config = [policy("ml", usd(500), team="ml")], {"database": f"sqlite:///{tmp_path}/db"}
     for days_ago, dollars in ((50, 100), (27, 300), (20, 80), (3, 70), (0, 4)):
