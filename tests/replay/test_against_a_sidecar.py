@@ -3,9 +3,13 @@
 import json
 from collections import Counter
 from random import Random
+from threading import Lock
+
+import pytest
 
 from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, usd
-from harness.waiting import FakeClock, eventually
+from harness.waiting import FakeClock
+from pdp.live import metering, waiting
 from pdp.v1 import admin_pb2
 from tests.support.authoring import pdp
 from tests.support.ways import Way
@@ -27,17 +31,34 @@ LIMITED = [
 UNLIMITED = [policy("a", budget(10**9), team="a")]
 
 
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """On a loaded machine a renewal can take over a second, and the sidecar would then answer without it."""
+    for module in (metering, waiting):
+        monkeypatch.setattr(module, "TOP_UP_SECONDS", 20)
+
+
 def traffic(start, log, policies, seed):
     """Agents' calls across midnight. Returns whether each question was allowed, with its caller."""
     random, clock = Random(seed), FakeClock(1_798_200_000.0 + 2.2 * 3600)
     sidecar = start(policies, clock=clock, decisionLog=str(log), **CONFIG)
     way, running, answers = Way(sidecar, "engine"), [], []
     meter = sidecar.app.state.meter
+    renew, one_at_a_time = meter.renew, Lock()
+
+    def renew_alone():
+        with one_at_a_time:
+            return renew()
+
+    meter.renew = renew_alone
     for number in range(400):
-        clock.advance(random.choice([0.25, 0.25, 1, 3]) if number % 100 else 1000)
-        if number % 100 == 0:
-            meter.loop.wake()
-            eventually(lambda: not meter.open_tickets)
+        # A real clock does not jump by seconds during a renewal, nor past one that is due.
+        with one_at_a_time:
+            while renew():
+                pass
+            clock.advance(random.choice([0.25, 0.25, 1, 3]) if number % 100 else 1000)
+            while renew():
+                pass
         caller = {"team": random.choice("abc"), "user": random.choice(["kim", "lee"])}
         caller |= random.choice([{}, {}, {}, {"groups": ["interns"]}, {"key_allow": {"models": ["s"]}}])
         model, prompt = random.choice(["s", "small", "large", "large", "unlisted"]), random.randrange(30_000)
