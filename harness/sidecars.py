@@ -109,10 +109,11 @@ class _Reachable:
 class Sidecar(_Reachable):
     """In this process. `app.refresh()` reads the database now, in place of waiting for the TTL."""
 
-    def __init__(self, config_file, env=None, clock=time, moves_the_database=True):
+    def __init__(self, config_file, env=None, clock=time, moves_the_database=True, **flags):
+        """`flags` are App's, such as envoy_proc=True."""
         self.folder = Path(config_file).parent
         environ = {"PDP_ADMIN_TOKEN": TOKEN, **(env or {})}
-        self.app = App(load_settings(str(config_file), {}, environ), environ, clock)
+        self.app = App(load_settings(str(config_file), {}, environ), environ, clock, **flags)
         if clock is not time and moves_the_database:  # PostgreSQL's own clock cannot be moved.
             self.app.state.database.clock = clock.time
         self.app.start()

@@ -1,15 +1,12 @@
 """Real Envoy, on a copy of deploy/envoy."""
 
 from contextlib import contextmanager
-from functools import partial
-from unittest.mock import patch
 
 import yaml
 
 from demo import programs, tokens
 from harness.policies import allow, policy, save
 from harness.sidecars import ANY_PORT, Sidecar
-from pdp.app import App
 from tests.support.gateways import CONFIG, ENVIRONMENT, Gateway
 
 
@@ -53,8 +50,7 @@ def research_models():
 
 
 def sidecar_in(folder, flag="envoy_proc"):
-    with patch("harness.sidecars.App", partial(App, **{flag: True})):
-        return Sidecar(folder / "pdp.yaml", ENVIRONMENT if flag == "envoy_proc" else {})
+    return Sidecar(folder / "pdp.yaml", ENVIRONMENT if flag == "envoy_proc" else {}, **{flag: True})
 
 
 @contextmanager
