@@ -23,6 +23,7 @@ from harness.policies import allow, policy, save, usd
 from harness.sidecars import SidecarProcess, run_pdp, write_setup
 from harness.waiting import eventually
 from pdp.engine.methods import awaited
+from pdp.formats.charges import TOKENS_PER_SECOND
 from pdp.server.envoy import tickets
 from pdp.v1.decision_pb2 import StatusRequest
 from tests.support import certificates
@@ -256,6 +257,31 @@ def test_a_ticket_is_extended_while_its_stream_is_quiet_and_no_longer(gateway, m
     count = len(extended)
     gateway.team().openai.models.list()
     assert len(extended) == count
+
+
+def test_what_to_charge_a_lost_call_is_journalled_as_it_goes_to_the_provider(gateway, monkeypatch):
+    team, metering, journalled = gateway.team(RICH), gateway.sidecar.app.engine.metering, SimpleQueue()
+    extend = metering.Extend
+
+    def watched(request, if_lost):
+        extend(request, if_lost=if_lost)
+        journalled.put(if_lost.used)
+
+    for timer in ("SOON_SECONDS", "EXTEND_SECONDS"):
+        monkeypatch.setattr(tickets, timer, 3600)
+    monkeypatch.setattr(metering, "Extend", watched)
+    gateway.provider.script, began = Script(hang="headers"), time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(team.send, "/v1/messages", prompt(OPUS, max_tokens=64_000))
+        try:
+            used = journalled.get(timeout=30)
+        finally:
+            gateway.provider.release.set()
+        assert call.result()[0] == 200
+    assert used.input_tokens > 0
+    assert used.output_tokens <= 1 + (time.monotonic() - began) * TOKENS_PER_SECOND
+    assert gateway.charged(team) == gateway.provider.billed
+    assert journalled.empty()
 
 
 def test_100_calls_at_once_through_two_envoys_never_pass_a_hard_cap(tmp_path, provider):

@@ -89,7 +89,7 @@ class Processor:
                 yield response
                 if messages.is_last(response):
                     return
-                exchange.let_through = True
+                exchange.sent()
                 del step, response
         finally:
             exchange.close()
@@ -101,7 +101,7 @@ class _Exchange:
     def __init__(self, processor: Processor) -> None:
         self.answering = False
         # Envoy has been given the newest answer. Until then, an admitted call cannot have reached the provider.
-        self.let_through = False
+        self._let_through = False
         self._processor, self._engine, self._settings = processor, processor.engine, processor.settings
         self._head: Head | None = None
         self._awaits_body = False
@@ -127,6 +127,12 @@ class _Exchange:
         finally:
             self._processor.observe(perf_counter() - started)
 
+    def sent(self) -> None:
+        """Envoy has the answer to the last step, so nothing done here delays the call."""
+        if not self._let_through and isinstance(self._relay, OpenCall):
+            self._relay.extend()
+        self._let_through = True
+
     def response_body(self, body: Any) -> Any:
         relay, chunk = self._relay, body.body
         if isinstance(relay, OpenCall) and relay.stopped:
@@ -147,7 +153,7 @@ class _Exchange:
 
     def close(self) -> None:
         if isinstance(self._relay, OpenCall):
-            self._relay.settle(reached_provider=self.let_through)
+            self._relay.settle(reached_provider=self._let_through)
 
     async def _request_headers(self, step: Any) -> Any:
         headers, route = headers_of(step.request_headers.headers.headers), messages.route_values(step)
@@ -181,7 +187,7 @@ class _Exchange:
         return messages.WATCHED
 
     async def _request_body(self, head: Head, body: bytes) -> Any:
-        self._awaits_body = self.let_through = False
+        self._awaits_body = self._let_through = False
         if len(body) > _SHORT_BODY_BYTES or "content-encoding" in head.headers:
             content = await asyncio.to_thread(read_content, head, body)
         else:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # How stale the journalled charge of a running call may be.
 EXTEND_SECONDS = 15
-# Not at once, which would delay the answer's first byte.
+# A provider's first report is not journalled at once, which would delay the chunk that carries it.
 SOON_SECONDS = 0.1
 _CAP_CHECK_SECONDS = 0.5
 # Envoy or the provider gave up waiting, so the work may have been done.
@@ -90,7 +90,7 @@ class OpenCall(UsageRelay):
         self._api, self._default_output = api, default_output
         self._started = engine.state.clock.time()
         self._next_cap_check = 0.0
-        self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self._extend)
+        self._timer = asyncio.get_running_loop().call_later(EXTEND_SECONDS, self.extend)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         if 200 <= status < 300:
@@ -108,6 +108,15 @@ class OpenCall(UsageRelay):
             self.settle()
             return passed + error_event(self._api, 429, "usage_cap", message)
         return passed
+
+    def extend(self) -> None:
+        """Keep the ticket from lapsing, and journal what to charge if this process is killed."""
+        self._extend_in(EXTEND_SECONDS)
+        try:
+            if_lost = pb.SettleRequest(**_usage(self._charge()))
+            self._engine.metering.Extend(pb.ExtendRequest(ticket=self._ticket), if_lost=if_lost)
+        except PdpError as error:
+            log.warning("a call's ticket was not extended: %s", error)
 
     def settle(self, *, reached_provider: bool = True) -> Charge | None:
         """Only the first counts."""
@@ -146,16 +155,7 @@ class OpenCall(UsageRelay):
 
     def _extend_in(self, seconds: float) -> None:
         self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._extend)
-
-    def _extend(self) -> None:
-        """Keep the ticket from lapsing, and journal what to charge if this process is killed."""
-        self._extend_in(EXTEND_SECONDS)
-        try:
-            if_lost = pb.SettleRequest(**_usage(self._charge()))
-            self._engine.metering.Extend(pb.ExtendRequest(ticket=self._ticket), if_lost=if_lost)
-        except PdpError as error:
-            log.warning("a long call's ticket was not extended: %s", error)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.extend)
 
 
 def _reference(name: str) -> str:
