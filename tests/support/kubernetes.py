@@ -87,10 +87,10 @@ def api_server(folder):
         yield create
 
 
-def install_image(folder):
+def install_image(folder, extras=""):
     """Copy the package and its runtime dependencies, and nothing more, to where any user can read them."""
     shutil.copytree(ROOT / "pdp", folder / "pdp")
-    wanted, seen = [Requirement("gateway-pdp")], set()
+    wanted, seen = [Requirement(f"gateway-pdp{extras}")], set()
     for requirement in wanted:
         package = distribution(requirement.name)
         for needed in map(Requirement, package.requires or []):
@@ -134,7 +134,7 @@ class Pod:
 
     def local(self, text):
         text = re.sub(r"\b(9464|50052)\b", lambda port: self._ports[port[0]], text)
-        return re.sub(r"/(etc|run|var/lib)/pdp\b", lambda path: f"{self.root}{path[0]}", text)
+        return re.sub(r"/((etc|run|var/lib)/pdp|etc/envoy)\b", lambda path: f"{self.root}{path[0]}", text)
 
     def project(self, mount_path, data):
         """As the kubelet does: a new generation, then one swap of the ..data link."""
