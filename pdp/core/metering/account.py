@@ -23,7 +23,8 @@ _UNKNOWN, _FITS = Balance(), Fit.FITS
 class Account:
     __slots__ = (
         "active_at", "ask_below", "balance", "cap", "demand", "free", "free_when_sent", "heard_at", "holds", "key",
-        "limit", "peak", "plan", "reserved", "resumes", "takes", "typical", "unreported", "valid_until",
+        "limit", "peak", "plan", "renews_every", "reserved", "resumes", "takes", "typical", "unreported",
+        "valid_until",
     )  # fmt: skip
 
     def __init__(self, key: Key) -> None:
@@ -35,6 +36,8 @@ class Account:
         # Whether the database may hold a lease for it.
         self.holds = False
         self.resumes = True
+        # The interval of its last renewal, which its lease's lifetime follows even if the limit's has changed.
+        self.renews_every: float = DEFAULT_RENEW_SECONDS
         # The last reply, and the cap that it was worked out for.
         self.balance, self.cap = _UNKNOWN, 0
         self.active_at = self.heard_at = self.valid_until = self.ask_below = -inf
@@ -111,7 +114,10 @@ class Account:
         self.holds |= blocks
         self.ask_below = -inf
         committed = self.reserved + self.unreported if self.holds else 0
-        lifetime, resumes = self.interval * LIFETIME_INTERVALS, self.resumes and bool(value)
+        self.renews_every = self.interval
+        # An estimate that the counter started from is corrected only in the records, so a waiter looks there.
+        resumes = bool(value) and (self.resumes or (bool(waiting) and self.balance.estimated > 0))
+        lifetime = self.interval * LIFETIME_INTERVALS
         return LeaseRequest(value, blocks, self.holds, committed, kept, waiting, wanted, least, lifetime, resumes)
 
     def granted(self, request: LeaseRequest, grant: LeaseGrant, sent_at: float, now: float) -> None:
@@ -126,6 +132,7 @@ class Account:
         self.valid_until = sent_at + request.lifetime
         if not grant.held and self.is_idle(now):
             self.limit, self.plan, self.holds, self.valid_until = None, None, False, -inf
+            self.renews_every = DEFAULT_RENEW_SECONDS
 
     def may_be_in_the_way(self, now: float) -> bool:
         """Whether it holds more than it should, or so much of what others also draw on that it soon may."""

@@ -165,7 +165,7 @@ class Books:
             entries.sort(key=lambda entry: (entry.reversal, -self.unsent[entry].micro_usd))
             del entries[most:]
         staying = {entry.tab for entry in self.unsent.keys() - entries} if self.parked else ()
-        references = [reference for reference, parked in self.parked.items() if parked.tab not in staying]
+        references = [reference for reference, parked in self.parked.items() if parked.tab not in staying][:most]
         if not (entries or references):
             return None
         self.send(self.last_batch + 1, entries, references)

@@ -215,12 +215,13 @@ def starts_from_records(counter: Counter) -> bool:
 
 
 def resumed(total: Total, recorded: int, estimated: int) -> Total:
-    """A call in the records is either in the total already or was never counted, so the larger is right."""
-    if recorded + total.adjusted <= total.spent:
-        return total
-    return total._replace(
-        spent=min(INT64_MAX, recorded + total.adjusted), estimated=max(total.estimated, estimated)
-    )
+    """A call in the records is either in the total already or was never counted, so the larger is right.
+
+    An estimate that the records have lost was corrected by a call from before the counter began.
+    """
+    corrected = max(0, total.estimated - estimated)
+    spent = max(0, total.spent - corrected, recorded + total.adjusted)
+    return total._replace(spent=min(INT64_MAX, spent), estimated=min(INT64_MAX, max(0, estimated)))
 
 
 def added(total: Total, amount: int, estimated: int) -> Total:

@@ -208,7 +208,7 @@ class Meter:
         if plan.kind is not _RATES_ONLY:
             if len(books.tickets) >= self._capacity:
                 return refusals.overloaded(f"is at its limit of {self._capacity:,} open tickets")
-            if len(books.unsent) >= MAX_UNREPORTED:
+            if len(books.unsent) + len(books.parked) >= MAX_UNREPORTED:
                 return refusals.overloaded(f"is at its limit of {MAX_UNREPORTED:,} unreported usage records")
         if len(shares.accounts) + len(shares.slices) >= MAX_COUNTERS:
             limited = [claim.key for claim in plan.claims if claim.limit]

@@ -244,7 +244,7 @@ class Shares:
         for key, account in list(self.accounts.items()):
             if not (account.needs_renewals or account.reserved or account.unreported):
                 del self.accounts[key]
-            elif account.interval in due:
+            elif account.renews_every in due:
                 account.age()
                 asking += [key] * account.needs_renewals
         for key, rate in list(self.slices.items()) if Slice.interval in due else ():

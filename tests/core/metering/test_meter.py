@@ -1,12 +1,13 @@
 import pytest
 
-from harness.policies import allow, budget, policy, rate
+from harness.policies import allow, budget, policy, rate, usd
 from harness.waiting import FakeClock
 from pdp.core.access import Reason
 from pdp.core.errors import NotFound
 from pdp.core.limits import Team
 from pdp.core.metering import meter, shares
-from pdp.core.metering.calls import Kind
+from pdp.core.metering.calls import Kind, Usage
+from pdp.core.metering.charges import Pricing
 from pdp.core.metering.meter import Waiter
 from pdp.core.rules import Dimension
 from pdp.core.serving import Serving
@@ -296,3 +297,41 @@ def test_many_teams_renew_in_parts_and_a_waiting_request_goes_in_the_next(one, c
     assert waiter.outcome.allowed
     node.renew()
     assert node.fleet.spent == {money(team=team): cost for team, cost in costs.items()}
+
+
+@pytest.mark.parametrize(("before", "after"), [("2s", "60s"), ("10s", "5s")])
+def test_a_lease_is_renewed_on_time_after_its_interval_changes(one, before, after):
+    node = one(budget(1000, hard=True, grantMilliUSD=7, renewInterval=before))
+    assert node.admit(micro_usd=10).allowed
+    node.fleet.snapshot = under(budget(1000, hard=True, grantMilliUSD=7, renewInterval=after))
+    assert node.admit(micro_usd=10).allowed
+    for _ in range(100):
+        node.fleet.run(1)
+        assert node.fleet.ledger.balance(DECEMBER, node.now.wall).forfeited == 0
+
+
+def test_charges_to_correct_are_bounded_in_an_outage_and_reported_in_parts(one, monkeypatch):
+    monkeypatch.setattr(shares, "MAX_BATCH_ENTRIES", 2)
+    monkeypatch.setattr(meter, "MAX_UNREPORTED", 6)
+    node = one()
+    for number in range(5):
+        node.meter.settle(node.admit(micro_usd=9).ticket, [Usage()], True, f"r{number}", Pricing(), node.now)
+    assert node.admit().reason is Reason.OVERLOADED
+    assert [len(renewal.batch.parked) for renewal in iter(node.renew_once, None)] == [2, 2, 1]
+    assert node.admit().allowed
+
+
+def test_a_new_counter_drops_an_estimate_that_it_started_from_once_that_is_corrected(one):
+    old = one()
+    call = old.admit(user="kim", micro_usd=9_000_000)
+    old.stop()
+    fleet = old.fleet
+    fleet.snapshot = under(usd(10, per="user"))
+    adopted, new = old.successor().confirm(), fleet.boot()
+    fleet.nodes = [adopted, new]
+    assert new.spend(10_000, user="kim").allowed
+    adopted.settle(call, micro_usd=20_000, tokens=0)
+    fleet.run(11)
+    assert new.admit(user="kim", micro_usd=5_000_000).allowed
+    kim = fleet.ledger.totals[money(team="ml", user="kim")]
+    assert (kim.spent, kim.estimated) == (30_000, 0)
