@@ -13,6 +13,7 @@ from pdp.authoring.name_sets import ANY, Names, Pair
 from pdp.authoring.usage import Impact, Loss, Trial
 from pdp.core.counters import dollars
 from pdp.core.measures import Measure
+from pdp.core.names import plural
 
 _NAMES_SHOWN = 8
 _LINES_SHOWN = 100
@@ -46,10 +47,6 @@ def _code(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
-
-
 class _Wording:
     def __init__(self, mark: Callable[[str], str], whole: bool) -> None:
         self._mark = mark
@@ -72,7 +69,7 @@ class _Wording:
             yield "On real usage", ["The records hold no calls, so they show nothing about this change."]
         else:
             days = f", {impact.first_day} to {impact.last_day}" if impact.last_day else ""
-            title = f"On real usage ({_counted(impact.calls, 'call', 'calls')}{days})"
+            title = f"On real usage ({plural(impact.calls, 'call')}{days})"
             half = _LINES_SHOWN // 2, _CHARACTERS_SHOWN // 2
             parts = list(self._losses(impact.losses)), list(self._trials(impact.budgets))
             yield title, [line for part in parts for line in self._first(part, *half)]
@@ -171,8 +168,8 @@ class _Wording:
     def _losses(self, losses: list[Loss]) -> Iterator[str]:
         def tally(some: list[Loss], named: bool) -> str:
             users = list(dict.fromkeys(loss.user for loss in some if loss.user))
-            calls = _counted(sum(loss.calls for loss in some), "call", "calls")
-            by = [_counted(len(users), "person", "people") + (f" ({self._list(users)})" if named else "")]
+            calls = plural(sum(loss.calls for loss in some), "call")
+            by = [plural(len(users), "person", "people") + (f" ({self._list(users)})" if named else "")]
             by = (by if users else []) + (["callers with no user"] if not all(loss.user for loss in some) else [])
             return f"{calls} that cost {dollars(sum(loss.micro_usd for loss in some))}, by {' and '.join(by)}"
 
@@ -212,4 +209,4 @@ class _Wording:
             used = f"{trial.counter.unit.show(trial.most_used)} was used in {trial.fullest_period}"
             yield f"{subject(trial)} {outcome}; {used}"
         if rest := len(trials) - len(shown):
-            yield f"{_counted(rest, 'more budget', 'more budgets')} would have lasted; --all shows them"
+            yield f"{plural(rest, 'more budget')} would have lasted; --all shows them"

@@ -12,6 +12,7 @@ from pdp.core.access import Caller, allows, matching_rules, rules_about
 from pdp.core.bounds import candidates_for
 from pdp.core.limits import Limit, Rank, base_candidates, in_force, layer, smallest, smallest_blocking
 from pdp.core.measures import Measure
+from pdp.core.models import ANY_MODEL
 from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
 from pdp.engine import wire
@@ -19,9 +20,6 @@ from pdp.live.prices import quote_of
 from pdp.price_list import Quote
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1 import meter_pb2
-
-# Asked in place of a model, to learn which rules match the caller.
-ANY_MODEL = "*"
 
 
 class WrittenRule(NamedTuple):

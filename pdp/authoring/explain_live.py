@@ -6,17 +6,15 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pdp.authoring.diff_data import TEAM_LIMITS
-from pdp.authoring.explain import ANY_MODEL, Binding, Explanation, WrittenRule
+from pdp.authoring.explain import Binding, Explanation, WrittenRule
 from pdp.authoring.limit_names import reading_order
 from pdp.core.errors import PdpError
 from pdp.core.limits import Limit
 from pdp.core.measures import Measure
-from pdp.engine.meter_wire import UNITS, WINDOWS
+from pdp.core.models import ANY_MODEL
+from pdp.engine.meter_wire import counter_of
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1 import meter_pb2
-
-_UNITS = {number: unit for unit, number in UNITS.items()}
-_WINDOWS = {number: window for window, number in WINDOWS.items()}
 
 
 def from_server(call: Callable[[str, Message], Any], caller: pb.Caller, model: str | None) -> Explanation:
@@ -48,9 +46,7 @@ def _reported(team_limits: pb.TeamLimitsResponse) -> Iterator[Binding]:
 
 
 def _metered(standing: meter_pb2.LimitStanding) -> Binding:
-    scope = standing.scope
-    split = scope.HasField("team"), scope.HasField("user")
-    measure = Measure(_UNITS[standing.unit], _WINDOWS[standing.window], *split, scope.group, tuple(scope.models))
+    measure = Measure.of_counter(counter_of(standing))
     limit = Limit(standing.value, standing.on_exceeded == pb.ON_EXCEEDED_BLOCK, standing.source, fails_closed=False)
     limit = limit._replace(admin_contact=standing.admin_contact, location=standing.location)
     return Binding(measure, False, limit, standing=standing)

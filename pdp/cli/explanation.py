@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdp.authoring.diff_data import counter_data
-from pdp.authoring.explain import ANY_MODEL, Binding, Explanation
+from pdp.authoring.explain import Binding, Explanation
 from pdp.authoring.limit_names import limit_name
 from pdp.cli.output import print_table, when
 from pdp.core import access
 from pdp.core.counters import Unit
+from pdp.core.models import ANY_MODEL
 from pdp.live.prices import no_price
 from pdp.v1 import decision_pb2 as pb
 

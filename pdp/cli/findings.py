@@ -79,7 +79,3 @@ def answered() -> Iterator[None]:
     except (PdpError, OSError) as error:
         print(f"pdp: {error}", file=sys.stderr)
         raise Exit(UNANSWERED) from None
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

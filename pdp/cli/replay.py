@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from pdp.cli.findings import FINDINGS, counted, needing_valid_files, progress, warn
+from pdp.cli.findings import FINDINGS, needing_valid_files, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json, print_table
 from pdp.core.counters import dollars
+from pdp.core.names import plural
 
 if TYPE_CHECKING:
     from pdp.replay.findings import Calls, Change, Findings
@@ -86,10 +87,10 @@ def _as_data(findings: "Findings") -> dict[str, Any]:
 
 def _print(findings: "Findings", whole: bool) -> None:
     span = f", from {findings.first:%Y-%m-%d %H:%M} to {findings.last:%Y-%m-%d %H:%M %Z}" if findings.first else ""
-    print(f"Replayed {counted(findings.decisions, 'decision')} in {counted(findings.lines, 'line')}{span}.")
+    print(f"Replayed {plural(findings.decisions, 'decision')} in {plural(findings.lines, 'line')}{span}.")
     for (allowed, reason, rule), group in groupby(_in_order(findings), lambda pair: pair[0][:3]):
         callers = list(group)
-        total = counted(sum(calls.count for _, calls in callers), "call")
+        total = plural(sum(calls.count for _, calls in callers), "call")
         verdict = "no longer be refused" if allowed else "now be refused"
         print("\n" + _safe(f"{total} would {verdict}{rule and ' by '}{rule} ({reason.replace('_', ' ')}):"))
         rows = [
@@ -105,9 +106,9 @@ def _print(findings: "Findings", whole: bool) -> None:
         ]
         print_table(["Team", "User", "Calls", "Cost", "First", "Models"], rows, numbers=["Calls", "Cost"])
         if more := len(callers) - len(rows):
-            print(f"and {counted(more, 'more caller')}; --all lists them")
+            print(f"and {plural(more, 'more caller')}; --all lists them")
     refused, allowed_now = findings.total(allowed=False), findings.total(allowed=True)
-    summary = f"{counted(refused, 'call')} would now be refused, and {allowed_now:,} would now be allowed."
+    summary = f"{plural(refused, 'call')} would now be refused, and {allowed_now:,} would now be allowed."
     print("\n" + (summary if findings.changes else "No answer would differ."))
     for note in findings.notes():
         print(_safe(f"Note: {note}"))

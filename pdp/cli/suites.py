@@ -6,9 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from pdp.cli.findings import FINDINGS, counted, needing_valid_files, progress, warn
+from pdp.cli.findings import FINDINGS, needing_valid_files, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json
 from pdp.core.errors import Invalid
+from pdp.core.names import plural
 from pdp.core.rules import location
 
 
@@ -36,7 +37,7 @@ def test(
             print(f"{location(file, line)}: failed: {name}", *failures, sep="\n  ")
         for file, line, rule in run.unexercised:
             print(f"{location(file, line)}: no case exercises {rule}")
-        coverage = f"{run.rules - len(run.unexercised):,} of {counted(run.rules, 'rule')} exercised"
+        coverage = f"{run.rules - len(run.unexercised):,} of {plural(run.rules, 'rule')} exercised"
         print(f"{len(run.outcomes) - len(failed):,} passed, {len(failed):,} failed; {coverage}.")
     if junit:
         try:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from pdp.cli.findings import FINDINGS, PolicyPaths, counted, described, problem_text, progress
+from pdp.cli.findings import FINDINGS, PolicyPaths, described, problem_text, progress
 from pdp.cli.output import AsJson, ConfigFile, print_json
+from pdp.core.names import plural
 from pdp.policy.problems import Refused
 
 
@@ -47,9 +48,9 @@ def validate(
                 (_annotation if form is Format.GITHUB else problem_text)("error" if errors else "warning", problem)
             )
         if count is None:
-            print(f"{counted(len(errors), 'error')}.")
+            print(f"{plural(len(errors), 'error')}.")
         else:
-            print(f"{counted(count, 'policy', 'policies')}, no errors, {counted(len(warnings), 'warning')}.")
+            print(f"{plural(count, 'policy', 'policies')}, no errors, {plural(len(warnings), 'warning')}.")
     if failed:
         raise Exit(FINDINGS)
 

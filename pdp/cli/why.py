@@ -11,7 +11,8 @@ from pdp.cli.findings import FINDINGS, UNANSWERED
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Remote, with_remote
 from pdp.core.errors import Invalid, PdpError
-from pdp.engine.why import ANY_MODEL, explained
+from pdp.core.models import ANY_MODEL
+from pdp.engine.why import explained
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.meter_pb2 import StandingRequest, Usage
 

@@ -3,6 +3,8 @@
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Decimal
 
+from pdp.core.names import plural
+
 
 def money(micro_usd: int) -> str:
     """To the cent. A fraction of a cent is not shown as nothing."""
@@ -31,10 +33,6 @@ def quantity(number: int) -> str:
         (size, suffix) for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")) if abs(rounded) >= size
     )
     return f"{rounded / size:,g}{suffix}"
-
-
-def plural(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def percent(part: int, whole: int) -> str:

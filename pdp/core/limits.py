@@ -97,9 +97,6 @@ class Limits(NamedTuple):
     needs_admit: bool = False
 
 
-UNGOVERNED = Limits()
-
-
 def by_measure(candidates: Iterable[Candidate]) -> dict[Measure, list[Candidate]]:
     named: dict[Measure, list[Candidate]] = {}
     for candidate in candidates:

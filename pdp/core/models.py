@@ -7,6 +7,8 @@ from pdp.core.errors import Invalid
 from pdp.core.names import check_name, quoted
 
 MAX_MODELS = 10_000
+# Asked in place of a model, to learn which rules match the caller and what suspends it.
+ANY_MODEL = "*"
 
 
 @dataclass(frozen=True, slots=True)

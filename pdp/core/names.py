@@ -49,6 +49,10 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
+def plural(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
 def suggestion(text: str, known: Iterable[str]) -> str:
     """A clause that offers the nearest known name, or nothing."""
     by_lower = {name.lower(): name for name in known}

@@ -5,15 +5,12 @@ from collections.abc import Iterator
 
 from pdp.core.counters import dollars
 from pdp.core.names import quoted
+from pdp.engine.meter_wire import counter_of
 from pdp.v1 import decision_pb2, meter_pb2
 from pdp.v1.meter_pb2 import LimitStanding, StandingRequest, StandingResponse
 from pdp.v1.reports_pb2 import Budget, ExplainCallerResponse, Remedy
 
-# Asked in place of a model, to learn which rules match the caller and what suspends it.
-ANY_MODEL = "*"
-
 _RATE_FLAGS = {meter_pb2.UNIT_REQUESTS: "--rpm", meter_pb2.UNIT_TOKENS: "--tpm"}
-_PERIODS = {meter_pb2.WINDOW_DAY: "day", meter_pb2.WINDOW_WEEK: "week", meter_pb2.WINDOW_MONTH: "month"}
 _GENERAL_REMEDIES = {
     decision_pb2.REASON_NO_POLICY: Remedy(text="Add a modelAccess rule that allows the model to this caller."),
     decision_pb2.REASON_KEY_DENIES: Remedy(text="Add the model to the API key's allow-list, in the gateway."),
@@ -82,8 +79,8 @@ def _ways_past(limit: LimitStanding, estimate: meter_pb2.Usage) -> Iterator[Reme
     needed = limit.used + limit.forfeited + limit.held + (estimate.micro_usd if money else estimate.tokens)
     raised = max(limit.value, needed) * 5 // 4 + 1
     if whose and money:
-        until = limit.resets_at.ToJsonString()
-        flags = "--budget-usd", str(-(-raised // 10**6)), "--period", _PERIODS[limit.window], "--until", until
+        period, until = counter_of(limit).window.value, limit.resets_at.ToJsonString()
+        flags = "--budget-usd", str(-(-raised // 10**6)), "--period", period, "--until", until
         text = f"Raise the {limit.description}, until it resets:"
         yield Remedy(text=text, command=_command("overrides", "add", *whose, *flags))
     elif whose and limit.window == meter_pb2.WINDOW_MINUTE:

@@ -6,11 +6,9 @@ from uuid import uuid4
 from typer import Argument, Option
 
 from pdp.cli.admin import values
-from pdp.cli.admin.overrides import Period
+from pdp.cli.admin.counters import Period, scope_of
 from pdp.cli.remote import Admin, with_remote
 from pdp.core.counters import Scope, Unit
-from pdp.core.errors import Invalid
-from pdp.core.names import check_name
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
 
@@ -38,11 +36,7 @@ def adjust(
     comment: Annotated[str, Option(metavar="TEXT", help="Kept in the audit.")] = "",
 ) -> None:
     """Correct one counter, or release what was never known to be spent."""
-    for what, name in (("team", team), ("--user", user), ("--group", group)):
-        if name is not None:  # Empty, as from an unset shell variable, it would widen the scope.
-            check_name(name, what)
-    if [bool(team or user), bool(group), everyone].count(True) != 1:
-        raise Invalid("say whose usage to adjust: a team, --user or both, or else --group, or --everyone")
+    scope = scope_of(team, user, group, everyone, model, team_flag="team", ask="say whose usage to adjust: a team")
     request = pb.AdjustUsageRequest(
         micro_usd=values.micro_usd(usd, "--usd"),
         tokens=values.integer(tokens, "--tokens"),
@@ -52,9 +46,8 @@ def adjust(
         comment=comment,
         mutation_id=str(uuid4()),
     )
-    scope = Scope(team, user, group or "", tuple(model or ()))
     if period:
-        request.window = meter_pb2.Window.Value(f"WINDOW_{period.name}")
+        request.window = period.window
     if whole_team := team and scope == Scope(team):
         request.team = team or ""
     else:

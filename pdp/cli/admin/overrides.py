@@ -1,24 +1,17 @@
 """pdp admin overrides"""
 
 import sys
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
 from pdp.cli.admin import values
+from pdp.cli.admin.counters import Period, scope_of
 from pdp.cli.output import print_json, print_table, when
 from pdp.cli.remote import Admin, listing_group, with_remote
 from pdp.core.errors import Invalid
-from pdp.core.names import check_name
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
-
-
-class Period(StrEnum):
-    DAY = "day"
-    WEEK = "week"
-    MONTH = "month"
 
 
 def list_overrides(admin: Admin) -> None:
@@ -64,20 +57,17 @@ def add(
     comment: Annotated[str, Option(help="Why, for the listing and the audit.")] = "",
 ) -> None:
     """Replace every limit on one counter with one that blocks, or suspend a team or user."""
-    for flag, name in (("--team", team), ("--user", user), ("--group", group)):
-        if name is not None:  # Empty, as from an unset shell variable, it would widen the scope.
-            check_name(name, flag)
-    if [bool(team or user), bool(group), everyone].count(True) != 1:
-        raise Invalid("say whom it is for: --team, --user or both, or else --group, or --everyone")
+    scope = scope_of(team, user, group, everyone, model, team_flag="--team", ask="say whom it is for: --team")
     if [budget_usd, rpm, tpm].count(None) + (not suspended) != 3:
         raise Invalid("give exactly one of --budget-usd, --rpm, --tpm and --suspended; add an override for each")
     if period and budget_usd is None:
         raise Invalid("--period goes with --budget-usd")
-    scope = meter_pb2.Scope(team=team, user=user, group=group or "", models=model)
-    request = pb.AddOverrideRequest(scope=scope, suspended=suspended, until=until, comment=comment)
+    request = pb.AddOverrideRequest(
+        scope=meter_pb2.Scope(**scope._asdict()), suspended=suspended, until=until, comment=comment
+    )
     if budget_usd is not None:
         request.unit, request.value = meter_pb2.UNIT_MICRO_USD, values.micro_usd(budget_usd, "--budget-usd")
-        request.window = meter_pb2.Window.Value(f"WINDOW_{(period or Period.MONTH).name}")
+        request.window = (period or Period.MONTH).window
     for flag, text, unit in (("--rpm", rpm, meter_pb2.UNIT_REQUESTS), ("--tpm", tpm, meter_pb2.UNIT_TOKENS)):
         if text is not None:
             request.unit, request.window, request.value = unit, meter_pb2.WINDOW_MINUTE, values.integer(text, flag)

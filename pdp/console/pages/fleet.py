@@ -9,6 +9,7 @@ from pdp.console import columns, formats, links
 from pdp.console.pages import Page
 from pdp.console.source import Source
 from pdp.console.tables import Column, Table
+from pdp.core.names import plural
 from pdp.v1.fleet_pb2 import Sidecar
 
 
@@ -54,7 +55,7 @@ def problems(sidecars: Sequence[Sidecar]) -> Iterator[tuple[str, str]]:
     }
     for (one, many), number in counts.items():
         if number:
-            yield formats.plural(number, f"sidecar {one}", f"sidecars {many}"), "/fleet"
+            yield plural(number, f"sidecar {one}", f"sidecars {many}"), "/fleet"
 
 
 def _state(sidecar: Sidecar) -> tuple[str, str]:

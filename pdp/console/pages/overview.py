@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 
-from pdp.console import columns, formats, links
+from pdp.console import columns, links
 from pdp.console.limits import Limit
 from pdp.console.pages import Page, fleet, overrides
 from pdp.console.source import Source
 from pdp.console.spending import Spending, month_asked
 from pdp.console.tables import Table
+from pdp.core.names import plural
 
 
 def overview(source: Source) -> Page:
@@ -37,4 +38,4 @@ def overview(source: Source) -> Page:
 
 def _stopped(limits: Sequence[Limit]) -> Iterator[tuple[str, str]]:
     if spent := sum(limit.spent and limit.blocks for limit in limits):
-        yield f"{formats.plural(spent, 'spent budget is', 'spent budgets are')} blocking calls", "/budgets"
+        yield f"{plural(spent, 'spent budget is', 'spent budgets are')} blocking calls", "/budgets"

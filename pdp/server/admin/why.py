@@ -6,13 +6,14 @@ from pdp.core import access
 from pdp.core.bounds import bounds_for
 from pdp.core.budgets import forecast
 from pdp.core.counters import Scope
+from pdp.core.models import ANY_MODEL
 from pdp.core.periods import period_of
 from pdp.core.reports import Query, days_asked
 from pdp.core.roles import Actor
 from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
 from pdp.engine import meter_wire, wire
-from pdp.engine.why import ANY_MODEL, explained
+from pdp.engine.why import explained
 from pdp.server.admin.base import Calls, for_viewers
 from pdp.server.admin.budgets import budget_message
 from pdp.server.admin.typos import likely_typos
