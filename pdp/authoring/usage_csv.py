@@ -24,7 +24,8 @@ from pdp.core.spreadsheet import UNATTRIBUTED, name_in
 
 Value = TypeVar("Value")
 
-MAX_BYTES = 256 * 1024 * 1024
+# About 600,000 rows. Reading takes twenty times the file's size in memory.
+MAX_BYTES = 64 * 1024 * 1024
 _NAMES = ("team", "user", "model")
 _COUNTS = ("requests", "tokens", "cache_read_tokens")
 _NEEDED = (*_NAMES, *_COUNTS, "usd")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from pdp.replay.logs import Log
+from pdp.replay.logs import MAX_LINE_BYTES, Log
 
 _MOST_MODELS = 5
 
@@ -57,6 +57,8 @@ class Findings:
         for log in self.logs:
             if log.broken:
                 yield f"Broken lines skipped in {log.path}: {log.broken:,}. The first is line {log.first_broken:,}."
+            if log.has_long_line:
+                yield f"{log.path} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
             if log.cut_short:
                 yield f"{log.path} is damaged or cut short, and was read up to there."
             if log.goes_back:

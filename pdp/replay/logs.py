@@ -41,7 +41,7 @@ class Log:
     def __init__(self, path: str, files: ExitStack) -> None:
         self.path = path
         self.broken = self.first_broken = 0
-        self.cut_short = False
+        self.cut_short = self.has_long_line = False
         # The first line that is much earlier than the one before it.
         self.goes_back = 0
         try:
@@ -87,7 +87,13 @@ class Log:
         compressed = self._raw.peek(2).startswith(_GZIP)
         file = cast(IO[bytes], gzip.GzipFile(fileobj=self._raw)) if compressed else self._raw
         try:
-            yield from iter(partial(file.readline, MAX_LINE_BYTES), b"")
+            pieces = iter(partial(file.readline, MAX_LINE_BYTES), b"")
+            for text in pieces:
+                if len(text) == MAX_LINE_BYTES and not text.endswith(b"\n"):
+                    self.has_long_line = True
+                    # The rest belongs to the same broken line.
+                    next((piece for piece in pieces if piece.endswith(b"\n")), None)
+                yield text
         except (EOFError, zlib.error, gzip.BadGzipFile):
             self.cut_short = True
 

@@ -16,7 +16,7 @@ from pdp.config import Envoy
 from pdp.core.errors import Exhausted, Invalid
 from pdp.live.metering import LiveMeter
 from pdp.server.envoy import check as service
-from pdp.server.envoy.bodies import MAX_BODY_BYTES, MAX_FORM_PARTS
+from pdp.server.envoy.bodies import MAX_BODY_BYTES, MAX_FORM_PARTS, MAX_VALUES
 from pdp.server.lanes import Lane
 from pdp.settings import load_settings
 from tests.support.snapshots import snapshot_of
@@ -53,6 +53,7 @@ def packed(body, encoding):
     ("asked", "model"),
     [
         (check({"model": "a", "metadata": {"model": "b"}, "fallbacks": []}), "a"),
+        (check({"model": "a", "input": '"' + ",[{" * MAX_VALUES}), "a"),
         (check({"model": "a", "tools": [{"input_schema": {"properties": {"model": {}}}}]}), "a"),
         (
             check(b'\xef\xbb\xbf{"model": "a"}\r\n', headers={"content-type": "Application/JSON; charset=UTF-8"}),
@@ -100,6 +101,7 @@ def test_the_model_is_found(asked, model):
         (form(MODEL, (NAMED + b'"x"', b"\n--b\n" + MODEL[0] + b"\n\nb")), "not cleanly divided"),
         (form(MODEL, end=b""), "not cleanly divided"),
         (form(*[(NAMED + b'"x[]"', b"")] * (MAX_FORM_PARTS + 1)), "limit of 1,000 parts"),
+        (check(b'{"model": "a\\\\", "input": [' + b"1," * MAX_VALUES + b"1]}"), "limit of 1,000,000 commas"),
         (packed(gzip.compress(b" " * (MAX_BODY_BYTES + 1), 1), "gzip"), "expands past the limit of 32 MiB"),
         (packed(zstandard.compress(b" " * 2**20) * 100_000, "zstd"), "expands past the limit of 32 MiB"),
         (packed(gzip.compress(b'{"model": "a"}') + gzip.compress(b'{"model": "b"}'), "gzip"), "one whole gzip"),

@@ -103,6 +103,12 @@ def test_a_broken_line_is_skipped_and_counted(replay, broken):
     assert "The first is line 2." in found["notes"][0]
 
 
+def test_a_line_past_the_limit_is_one_broken_line(replay):
+    found = replay([allow("small")], line(0) + b"x" * 40 * 2**20 + b"\n" + line(2)).json
+    assert (found["decisions"], found["broken_lines"]) == (2, 1)
+    assert "longer than the limit of 16 MiB" in found["notes"][1]
+
+
 def test_a_log_that_windows_has_saved_or_that_was_cut_short_is_read(replay):
     log = b"".join(map(line, range(3000)))
     assert replay([allow("x")], b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n")).json["newly_refused"] == 3000

@@ -16,6 +16,8 @@ from pdp.formats.prompts import DECIDING_KEYS
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_FORM_PARTS = 1000
+# Parsed, 32 MiB of tiny values would take a gigabyte.
+MAX_VALUES = 1_000_000
 
 _JSON = re.compile(r'application/json( *; *charset="?utf-?8"?)?', re.IGNORECASE)
 _FORM = re.compile(r"""multipart/form-data *; *boundary=("?)([\w'()+./:=?-]{1,70})\1""", re.IGNORECASE | re.ASCII)
@@ -23,6 +25,7 @@ _DISPOSITION = re.compile(
     rb'content-disposition: *form-data *; *name=("?)([\w.\[\]-]+)\1((?: *; *filename\*?=(?:"[^"]*"|[^";]*)){0,2})',
     re.IGNORECASE,
 )
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _PART_HEADER = re.compile(rb"content-(type|length):[^\r\n]*", re.IGNORECASE)
 _SPELLINGS = {key.casefold(): key for key in DECIDING_KEYS}
 
@@ -72,6 +75,9 @@ def fields_of(body: bytes, headers: Mapping[str, str], *, may_be_form: bool) -> 
 
 
 def _json_fields(body: bytes) -> dict[str, Any]:
+    # A prompt's own punctuation does not count, but it is slow to take out.
+    if _has_too_many_values(body) and _has_too_many_values(_STRING.sub(b"", body, MAX_VALUES)):
+        raise Invalid(f"the body has more than the limit of {MAX_VALUES:,} commas and opening brackets")
     try:
         fields = _parsed(body)
     except Invalid:
@@ -81,6 +87,10 @@ def _json_fields(body: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise Invalid("the body is not a JSON object in UTF-8")
     return fields
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    return len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES
 
 
 def _parsed(body: bytes) -> Any:

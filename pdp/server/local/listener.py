@@ -142,6 +142,7 @@ def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
         max_concurrent_streams=limits.MAX_CALLS_A_CONNECTION,
         h2_max_header_list_size=limits.SMALL_REQUEST_BYTES,
         limit_request_head_size=limits.SMALL_REQUEST_BYTES,
+        limit_request_field_size=limits.SMALL_REQUEST_BYTES,
         # Far below the connection's window, so that a stalled stream does not stall its neighbours.
         h2_initial_stream_window_size=256 * 1024,
         # A gateway keeps its connections. Closing an idle one races with its next request.

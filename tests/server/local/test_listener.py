@@ -195,3 +195,8 @@ def test_requests_that_never_finish_hold_bounded_memory(sidecar, monkeypatch):
         assert answers(sidecar)
         client.connection.reset_stream(first)
         eventually(lambda: "255 characters" in client.call(ALLOWS, large)[1])
+
+
+def test_one_header_may_take_nearly_all_the_room_for_headers(sidecar):
+    body = b'{"caller": {"team": "ml"}, "model": "small"}'
+    assert post(sidecar.local_address, ALLOWS, body, cookie="c" * (limits.SMALL_REQUEST_BYTES - 500))[0] == 200
