@@ -25,7 +25,6 @@ _WORDING = {
     "float_parsing": "must be a number",
     "too_short": "must not be empty",
     "string_too_short": "must not be empty",
-    "too_long": "has {actual_length} entries; the limit is {max_length:,}",
     "string_too_long": "is longer than {max_length} characters",
     "greater_than": "must be above {gt}",
     "greater_than_equal": "must be at least {ge}",
@@ -69,6 +68,8 @@ def _wording(model: type[BaseModel], detail: ErrorDetails) -> str:
         return "is not a known field" + (suggestion(str(name), known) or f"; expected {', '.join(known)}")
     if detail["input"] is None:
         return "is empty"
+    if detail["type"] == "too_long":  # pydantic does not always say how long.
+        return f"has {len(detail['input'])} entries; the limit is {detail['ctx']['max_length']:,}"
     if template := _WORDING.get(detail["type"]):
         return template.format(**detail.get("ctx", {}))
     return detail["msg"].replace("Input should", "must")

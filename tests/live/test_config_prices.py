@@ -78,6 +78,10 @@ def test_a_price_may_be_written_in_any_usual_way(config, written):
         ("{price: {input: 1, output: 1, cache_read: 1}}", "did you mean cacheRead?"),
         ("{price: {input: 1, output: 1, longContext: {input: 2, output: 2}}}", "above is required"),
         ("{price: {input: 1, output: 1, serviceTiers: {Flex: {input: 1, output: 1}}}}", "lower case"),
+        (
+            str({"price": {"serviceTiers": {f"t{n}": {"input": 1, "output": 1} for n in range(17)}}}),
+            "has 17 entries; the limit is 16",
+        ),
         ("{price: 3}", "must be a mapping"),
         ("{price: }", "price is empty"),
         ("{price: {input: 1, output: 1}, pricedAs: gpt-5}", "both price and pricedAs"),
