@@ -6,6 +6,7 @@ from sqlalchemy import Connection, delete
 
 from pdp.core.metering import events, ledger
 from pdp.core.metering.calls import Key
+from pdp.core.metering.charges import Spend
 from pdp.core.metering.ledger import Batch, Grants, LeaseGrant, Parked, Renewal, Total
 from pdp.store.database import Database, Locked
 from pdp.store.ledger import balances, bulk, holders, leases, records, totals
@@ -70,7 +71,10 @@ def _add(connection: Connection, batch: Batch, found: Mapping[Key, Total], now: 
         row for row, spend in batch.records.items() if min(spend.estimated_micro_usd, spend.estimated_tokens) < 0
     ]
     if taken_back:
-        batch = ledger.less_released(batch, records.read(connection, taken_back))
+        # A failover may have lost the row that had the estimate.
+        batch = ledger.less_released(
+            batch, dict.fromkeys(taken_back, Spend()) | records.read(connection, taken_back)
+        )
     records.add(connection, batch.records)
     at = bulk.instant(connection.dialect.name, now)
     bulk.put(

@@ -152,3 +152,16 @@ def test_only_what_is_too_old_is_pruned_and_in_small_batches(fleet_under, store,
     assert rows_after(40) == [0, 0, 1, 0, 0, 0]
     key = tokens(team="ml", window=Window.DAY)
     assert store.read(lambda connection: balances.of(connection, [key]))[key].spent == 15
+
+
+def test_an_estimate_that_a_failover_lost_is_not_taken_back(fleet_under, balance, database_url):
+    fleet = fleet_under(COMPANY)
+    node = fleet.nodes[0]
+    call = node.admit(user="kim", micro_usd=900)
+    node.stop()
+    for table in ("usage_records", "usage_days", "usage_totals", "counter_totals"):
+        sql(database_url, f"DELETE FROM {table}")
+    node.settle(call, micro_usd=20, tokens=0)
+    node.renew()
+    assert balance(money(team="ml"))[:2] == balance(money(user="kim"))[:2] == (20, 0)
+    assert sql(database_url, "SELECT micro_usd, estimated_micro_usd FROM usage_records") == [(20, 0)]
