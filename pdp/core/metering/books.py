@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from pdp.core.counters import Window
+from pdp.core.counters import Unit, Window
 from pdp.core.metering.calls import Estimate, Key, Tab
 from pdp.core.metering.charges import Charge, Spend
 from pdp.core.metering.ledger import COMPANY_MONTH, Batch, Holder, Parked, Row
@@ -179,6 +179,9 @@ class Books:
         totals: dict[Key, tuple[int, int]] = {}
         covered: dict[Key, int] = {}
         for entry, spend in self.sent.entries.items():
+            if all(key.counter.unit is not Unit.TOKENS for key in entry.tab.keys):
+                # Media. Quotas skip it, and they start from the records.
+                spend = spend._replace(tokens=0, estimated_tokens=0, counted_tokens=0)
             row = Row.of(entry.tab, entry.model)
             records[row] = records[row].plus(spend) if row in records else spend
             for key in entry.counted_on():

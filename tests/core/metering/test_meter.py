@@ -1,6 +1,6 @@
 import pytest
 
-from harness.policies import allow, budget, policy, rate, usd
+from harness.policies import allow, budget, policy, quota, rate, usd
 from harness.waiting import FakeClock
 from pdp.core.access import Reason
 from pdp.core.errors import NotFound
@@ -335,3 +335,11 @@ def test_a_new_counter_drops_an_estimate_that_it_started_from_once_that_is_corre
     assert new.admit(user="kim", micro_usd=5_000_000).allowed
     kim = fleet.ledger.totals[money(team="ml", user="kim")]
     assert (kim.spent, kim.estimated) == (30_000, 0)
+
+
+def test_a_quota_that_starts_from_the_records_leaves_out_the_tokens_of_media(one):
+    node = one(quota(1000, per="user"))
+    node.settle(node.ask(user="kim", kind=Kind.MEDIA), micro_usd=5, tokens=4000)
+    node.fleet.run(11)
+    assert node.admit(user="kim", tokens=1000).allowed
+    assert [(spend.micro_usd, spend.tokens) for spend in node.fleet.ledger.records.values()] == [(5, 0)]
