@@ -56,7 +56,7 @@ spec:
           # No CPU limit: throttling would show in every request's latency.
           resources:
             requests: {cpu: 250m, memory: 192Mi}
-            limits: {memory: 512Mi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001

@@ -20,13 +20,13 @@ def print_limits(budgets: Sequence[Budget], empty: str, sources: bool = False) -
         headings, ([row[heading] for heading in headings] for row in rows), empty, [*_MARKS, "Gone", "Left"]
     )
     if len(marked := [heading for heading in headings if heading in _MARKS]) > 1:
-        notes = {"Estimated": "estimated, which is part of used", "Held": "held for calls in flight"}
+        notes = {"Estimated": "estimated, which is part of used", "Held": "held by open calls and leases"}
         print("\n" + "   ".join(f"{_MARKS[name]} {notes.get(name, name.lower())}" for name in marked))
 
 
 def cents(micro_usd: int) -> str:
     """Rounded, so that a column lines up."""
-    return "<$0.01" if 0 < micro_usd <= 5000 else dollars(round(micro_usd, -4))
+    return "<$0.01" if 0 < micro_usd < 5000 else dollars((micro_usd + 5000) // 10_000 * 10_000)
 
 
 def bar(limit: LimitStanding) -> str:
@@ -46,13 +46,16 @@ def _cells(budget: Budget, sources: bool) -> dict[str, str]:
     note = " (warns)" if limit.on_exceeded == ON_EXCEEDED_WARN else ""
     if budget.warns_at:
         note = f" (warns at {shown(budget.warns_at)})"
+    left = max(0, limit.remaining)
+    if limit.unit == UNIT_MICRO_USD and left > 10_000:
+        left -= left % 10_000  # Down, as in a refusal.
     apart = {"Estimated": limit.estimated, "Forfeited": limit.forfeited, "Held": limit.held}
     return {
         "Limit": limit.description + note,
         "Gone": bar(limit),
         "Used": shown(limit.used),
         **{heading: shown(amount) if amount else "" for heading, amount in apart.items()},
-        "Left": shown(max(0, limit.remaining)),
+        "Left": shown(left),
         "Runs out": budget.runs_out_on and ("spent" if limit.remaining <= 0 else budget.runs_out_on),
         "From": (limit.location or limit.source) * sources,
     }
