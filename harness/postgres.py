@@ -93,7 +93,8 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self._signal_all(signal.SIGCONT)
+        self.crash()  # Its data is about to be deleted, so it needs no checkpoint.
         shutil.rmtree(self._folder)
 
     def sql(self, statement):

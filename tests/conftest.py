@@ -8,12 +8,22 @@ from hypothesis import HealthCheck, settings
 from harness.postgres import Postgres
 from harness.sidecars import Sidecar, SidecarProcess, write_setup
 from harness.waiting import FakeClock
+from pdp.live import metering, waiting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
 # Major versions, as in TEST_POSTGRES="16 18". With none, whichever is at hand.
 POSTGRES_VERSIONS = [int(major) for major in os.environ.get("TEST_POSTGRES", "").split()] or [None]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _patient():
+    """Beside other tests a renewal can take over a second. A sidecar in a process of its own keeps that limit."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (metering, waiting):
+            patch.setattr(module, "TOP_UP_SECONDS", 4)
+        yield
 
 
 @pytest.fixture

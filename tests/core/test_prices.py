@@ -45,7 +45,7 @@ def test_a_reservation_assumes_cache_writes_and_the_long_context_price_only_when
 
 
 sizes = st.integers(0, 300_000)
-any_rates = st.builds(Rates, *[st.integers(0, 10**8)] * 4)
+any_rates = st.builds(Rates, *[st.integers(0, 10**8)] * 4, st.just(0))
 scales = st.builds(lambda first, rest, above: (first, rest._replace(above=above + 1)), any_rates, any_rates, sizes)
 
 

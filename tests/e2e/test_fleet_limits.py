@@ -23,7 +23,8 @@ def fleet(spawn, postgres_server):
 
     def three(*policies, launch=spawn, **options):
         options |= {"database": database.url("pdp_sidecar"), "adminListen": "off"}
-        with ThreadPoolExecutor(3) as pool:
+        # Those in this process start one at a time, since each changes the umask for a moment.
+        with ThreadPoolExecutor(3 if launch is spawn else 1) as pool:
             return database, list(pool.map(lambda _: launch(policies, **options), range(3)))
 
     return three

@@ -67,7 +67,8 @@ def test_stopping_flushes_usage_and_the_decision_log_and_removes_the_socket(spaw
         usage.micro_usd = 1234
     sidecar.process.send_signal(number)
     assert sidecar.process.wait(EXIT_SECONDS) == 0
-    assert json.loads((sidecar.folder / "decisions").read_text())["method"] == "Admit"
+    logged = map(json.loads, (sidecar.folder / "decisions").read_text().splitlines())
+    assert [entry["method"] for entry in logged] == ["Admit", "Settle"]
     assert not (sidecar.folder / "s").exists()
     assert start(policies, database=database).client.team_usage(team="ml").month_micro_usd == 1234
 
@@ -128,6 +129,7 @@ def test_the_log_is_json_lines_with_no_secret(spawn, tmp_path):
     assert all(entry.keys() >= {"time", "level", "message"} for entry in entries)
     assert [entry["source"] for entry in entries if entry["level"] == "error" and "source" in entry] == [
         "database",
+        "metering",
         "files",
     ]
     assert PASSWORD not in text and TOKEN not in text

@@ -9,7 +9,7 @@ import pytest
 
 from harness.policies import allow, budget, concurrency, deny, policy, quota, rate, usd
 from harness.waiting import FakeClock
-from pdp.live import metering, waiting
+from pdp.core.metering import shares
 from pdp.v1 import admin_pb2
 from tests.support.authoring import pdp
 from tests.support.ways import Way
@@ -32,10 +32,9 @@ UNLIMITED = [policy("a", budget(10**9), team="a")]
 
 
 @pytest.fixture(autouse=True)
-def _patient(monkeypatch):
-    """On a loaded machine a renewal can take over a second, and the sidecar would then answer without it."""
-    for module in (metering, waiting):
-        monkeypatch.setattr(module, "TOP_UP_SECONDS", 20)
+def _in_phase(monkeypatch):
+    """At the very edge of a rate, an answer depends on when the sidecar last renewed, which is otherwise random."""
+    monkeypatch.setattr(shares, "crc32", lambda _: 0)
 
 
 def traffic(start, log, policies, seed):

@@ -49,6 +49,7 @@ def test_healthz_says_what_is_in_force_and_how_fresh_it_is(start, clock):
         "warnings": [],
         "files": {"age_seconds": 7, "error": ""},
         "database": {"age_seconds": 7, "error": ""},
+        "metering": {"age_seconds": 7, "error": ""},
     }
     assert serving(sidecar) == SERVICES
     assert sidecar.http("/readyz?verbose")[0] == 200

@@ -26,8 +26,8 @@ def adjust(sidecar, **fields):
     return sidecar.admin.AdjustUsage(admin_pb2.AdjustUsageRequest(team="ml", **fields)).usage
 
 
-def test_a_concurrent_burst_admits_exactly_what_fits(start, database_url):
-    sidecars = [start(under(rate(tpm=10_000)), database=database_url) for _ in range(2)]
+def test_a_concurrent_burst_admits_exactly_what_fits(start, database_url, clock):
+    sidecars = [start(under(rate(tpm=10_000)), database=database_url, clock=clock) for _ in range(2)]
     with ThreadPoolExecutor(100) as pool:
         asked = pool.map(
             lambda turn: sidecars[turn % 2].client.admit(team="ml", model="m", tokens=1000), range(100)
@@ -129,13 +129,7 @@ def test_usage_for_people_and_for_scripts(start, database_url, clock):
     sidecar = start(policies, **options)
     assert sidecar.cli("usage", "adjust", "ml", "--usd", "0.50").stdout.startswith("ml has spent $1.50 this month")
     table = sidecar.cli("usage").stdout
-    for text in (
-        "███████░░░ 75% of $2.00 (warns)",
-        "█░░░░░░░░░ 15% of $10.00",
-        "25% of 1,000",
-        "[bold]x",
-        "$0.001234",
-    ):
+    for text in ("budget of $10.00 for team 'ml' (warns at $2.00)", "$1.50", "quota of 1,000 tokens", "[bold]x"):
         assert text in table
     rows = {row["usage"]["team"]: row for row in json.loads(sidecar.cli("usage", "--json").stdout)}
     assert (rows["ml"]["usage"]["day_tokens"], rows["ml"]["limits"]["tokens_per_day"]["value"]) == ("250", "1000")

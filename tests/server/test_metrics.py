@@ -69,7 +69,8 @@ def test_reloads_and_the_snapshot_in_force_can_be_followed(start):
     file = sidecar.folder / "policies/p.yaml"
 
     file.write_text("kind: [")
-    eventually(lambda: scrape(sidecar, "pdp_source_failing") == {("files",): 1, ("database",): 0})
+    failing = {("files",): 1, ("database",): 0, ("metering",): 0, ("pruning",): 0}
+    eventually(lambda: scrape(sidecar, "pdp_source_failing") == failing)
     assert scrape(sidecar, "pdp_reloads_total")["failure", "files"] >= 1
     assert scrape(sidecar, "pdp_snapshot_info") == first
 
@@ -84,5 +85,6 @@ def test_a_database_that_was_never_read_is_infinitely_old(start, clock):
     sidecar = start(database=f"postgresql://pdp@127.0.0.1:{free_port()}/pdp", clock=clock, ttl=20)
     clock.advance(9)
     assert scrape(sidecar, "pdp_source_age_seconds") == {("files",): 9, ("database",): inf}
-    assert scrape(sidecar, "pdp_source_failing") == {("files",): 0, ("database",): 1}
+    failing = {("files",): 0, ("database",): 1, ("metering",): 1, ("pruning",): 0}
+    assert scrape(sidecar, "pdp_source_failing") == failing
     assert scrape(sidecar, "pdp_ttl_seconds") == {(): 20}
