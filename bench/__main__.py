@@ -66,7 +66,8 @@ def run(names, quick):
             outcome["error"] = traceback.format_exc()
         results["sections"][name] = {"seconds": round(time.monotonic() - started), **outcome}
         print(outcome.get("error", f"{time.monotonic() - started:.0f} s"), file=sys.stderr)
-    RESULTS.write_text(json.dumps(results, indent=2) + "\n")
+        # After each section, so that a run that is stopped keeps what it has.
+        RESULTS.write_text(json.dumps(results, indent=2) + "\n")
     print(f"{table(rows)}\n\n{_caption(results)}")
     return not any("error" in outcome for outcome in results["sections"].values())
 
