@@ -144,11 +144,13 @@ class LiveMeter:
 
     def database_is_back(self) -> None:
         """Someone else has reached it, so calls need not be refused until the next retry."""
-        with self.lock:
+        with self._reported:
             self._confirm_at = -inf
             for keeper in self.keepers:
                 keeper.meter.shares.try_again()
-        self.loop.wake()
+            self.loop.wake()
+            # So that a sidecar which now turns ready can meter too.
+            self._reported.wait_for(lambda: not self.source.error, TOP_UP_SECONDS)
 
     def ledger_corrected(self) -> None:
         with self.lock:

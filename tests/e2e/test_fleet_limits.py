@@ -14,6 +14,8 @@ from harness.policies import budget, concurrency, policy, quota, rate, usd
 from harness.waiting import FakeClock, eventually
 from pdp.client import Unavailable
 
+# A cap that is passed even once is a fault, so CI gives these no second try.
+pytestmark = pytest.mark.flaky(reruns=0)
 CAP = 2_000_000
 
 

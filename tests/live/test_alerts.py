@@ -99,9 +99,9 @@ def test_a_failed_alert_comes_again_unchanged_while_decisions_go_on(serve, clock
             eventually(lambda fault=fault: fault in warnings(sidecar))
         clock.advance(85)
         eventually(lambda: receiver.taken and "HOOK" not in warnings(sidecar))
-    assert (
-        len(receiver.posts) == 5 and len({(post.headers["webhook-id"], post.body) for post in receiver.posts}) == 1
-    )
+    # The last jump of the clock is so long that the sidecar's own lease may look forfeited, which is another alert.
+    posts = [post for post in receiver.posts if b"lease.forfeited" not in post.body]
+    assert len(posts) == 5 and len({(post.headers["webhook-id"], post.body) for post in posts}) == 1
     shown += str([vars(record) for record in caplog.records]) + str(postgres.sql("SELECT * FROM alerts"))
     assert "never-shown" not in shown and SECRET[6:] not in shown and "was not sent" in shown
 

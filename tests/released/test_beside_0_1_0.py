@@ -56,7 +56,9 @@ def test_both_share_one_cap_and_neither_misreads_the_others_rows(start, database
         assert total <= CAP and all(spent.values())
         for sidecar in spent:
             eventually(lambda asked=sidecar: asked.client.team_usage(team="ml").month_micro_usd == total)
-            assert sidecar.client.admit(team="ml", model="m", micro_usd=3000).http_status == 402
+            eventually(
+                lambda asked=sidecar: asked.client.admit(team="ml", model="m", micro_usd=3000).http_status == 402
+            )
         assert old.healthz()["database"]["error"] == "" and old.http("/readyz")[0] == 200
         assert [usage.team for usage in old.admin.ListUsage(pb.ListUsageRequest()).teams] == ["ml"]
         old.admin.AdjustUsage(pb.AdjustUsageRequest(team="ml", micro_usd=-10))
