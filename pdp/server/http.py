@@ -3,6 +3,7 @@
 import json
 import socket
 import sys
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
@@ -38,6 +39,8 @@ class ProbeServer(ThreadingHTTPServer):
 
     def stop(self) -> None:
         if self._thread.is_alive():
+            with suppress(OSError):  # Wakes the thread, which would otherwise sleep out its poll.
+                self.socket.shutdown(socket.SHUT_RDWR)
             self.shutdown()
         self.server_close()
 
