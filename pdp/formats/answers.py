@@ -121,13 +121,18 @@ def _tokens(usage: Mapping[str, Any]) -> Tokens:
     if "prompt_tokens" in usage or "input_tokens_details" in usage:
         chat = "prompt_tokens" in usage
         details = usage.get("prompt_tokens_details" if chat else "input_tokens_details") or {}
-        return _less_cached(
-            _count(usage.get("prompt_tokens" if chat else "input_tokens"), needed=True),
-            _count(details.get("cached_tokens")),
-            # The second is how gateways that translate Anthropic's answers give it.
-            _count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
-            _count(usage.get("completion_tokens" if chat else "output_tokens")),
-        )
+        prompt = _count(usage.get("prompt_tokens" if chat else "input_tokens"), needed=True)
+        read = _count(details.get("cached_tokens"))
+        # The second is how gateways that translate Anthropic's answers give it.
+        written = _count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+        output = _count(usage.get("completion_tokens" if chat else "output_tokens"))
+        if "completion_tokens" in usage:
+            # xAI and Gemini bill reasoning, but count it only in the total. Some gateways count cached input so.
+            beyond = _count(usage.get("total_tokens")) - prompt - output
+            cached = read or _count(usage.get("cache_read_input_tokens"))
+            if beyond > 0 and beyond not in (cached, written, cached + written):
+                output += beyond
+        return _less_cached(prompt, read, written, output)
     if "promptTokenCount" in usage:
         return _less_cached(
             _count(usage["promptTokenCount"], needed=True) + _count(usage.get("toolUsePromptTokenCount")),

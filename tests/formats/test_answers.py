@@ -121,6 +121,21 @@ def test_a_malformed_count_is_ignored(count):
         assert answer_of({"usage": {key: count}}).tokens is None
 
 
+@pytest.mark.parametrize(
+    ("more", "output"),
+    [
+        ({"total_tokens": 120, "completion_tokens_details": {"reasoning_tokens": 15}}, 20),
+        ({"total_tokens": 420, "completion_tokens_details": {"reasoning_tokens": 300}}, 320),
+        ({"total_tokens": 420, "prompt_tokens_details": {"cached_tokens": 64}}, 320),
+        ({"total_tokens": 420, "cache_read_input_tokens": 250, "cache_creation_input_tokens": 50}, 20),
+        ({"total_tokens": 0}, 20),
+        ({"total_tokens": None}, 20),
+    ],
+)
+def test_reasoning_is_output_once_wherever_a_chat_answer_counts_it(more, output):
+    assert answer_of({"usage": {"prompt_tokens": 100, "completion_tokens": 20, **more}}).tokens.output == output
+
+
 def test_a_finished_call_is_split_among_the_models_that_the_request_named():
     def run(kind, model, output):
         return {"type": kind, "model": model, "input_tokens": 10, "output_tokens": output}
