@@ -1,16 +1,15 @@
 """pdp why"""
 
-import sys
 from typing import Annotated
 
 from typer import Exit, Option
 
 from pdp.cli.admin import values
 from pdp.cli.bars import print_limits
-from pdp.cli.findings import FINDINGS, UNANSWERED
+from pdp.cli.findings import FINDINGS, answered
 from pdp.cli.output import print_json, print_table
 from pdp.cli.remote import Remote, with_remote
-from pdp.core.errors import Invalid, PdpError
+from pdp.core.errors import Invalid
 from pdp.core.models import ANY_MODEL
 from pdp.engine.why import explained
 from pdp.v1 import decision_pb2 as pb
@@ -39,12 +38,9 @@ def why(
         tokens=None if tokens is None else values.integer(tokens, "--tokens"),
     )
     question = StandingRequest(caller=caller, model=model, estimate=estimate, credential=credential)
-    try:
+    with answered():
         standing = remote.call("Standing", question)
         access = remote.call("Allows", pb.AllowsRequest(caller=caller, model=model or ANY_MODEL, explain=True))
-    except PdpError as error:  # Exit status 1 would say that the caller is blocked.
-        print(f"pdp: {error}", file=sys.stderr)
-        raise Exit(UNANSWERED) from None
     found = explained(question, standing, access)
     if remote.as_json:
         print_json(found)

@@ -101,6 +101,7 @@ def test_a_question_that_cannot_be_answered_does_not_look_like_a_block(sidecar):
         (["--server", sidecar.address, "--team", "a", "--usd", "lots"], "--usd must be dollars"),
         (["--server", sidecar.admin_address, "--team", "a"], "separate listeners"),
         (["--server", f"unix:{sidecar.folder}/none", "--team", "a"], "cannot reach"),
+        (["--server", sidecar.address, "--team", "a", "--tls-ca", f"{sidecar.folder}/none"], "cannot be read"),
     ):
         result = pdp("why", *options)
         assert result.returncode == 2 and words in result.stderr
