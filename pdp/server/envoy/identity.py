@@ -1,6 +1,7 @@
 """Who is calling: from the route, a verified token's claims or a trusted header, in that order."""
 
 from collections.abc import Iterator, Mapping
+from threading import Lock
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -82,7 +83,7 @@ def _values_at(value: Value, path: str) -> Iterator[Value]:
             yield from _values_at(fields[path[:index]], path[index + 1 :])
 
 
-@cached(LRUCache(1), key=lambda snapshot: snapshot.id)
+@cached(LRUCache(1), key=lambda snapshot: snapshot.id, lock=Lock())
 def _known_teams(snapshot: Snapshot) -> frozenset[str]:
     subjects = (*snapshot.access, *snapshot.limit_rules, *snapshot.override_rules, *snapshot.suspensions)
     in_groups = (team for group in snapshot.groups.declared.values() for team in group.teams)
