@@ -28,6 +28,14 @@ def check_name(text: str, field: str = "") -> str:
     raise Invalid(f"{field} {fault}".lstrip())
 
 
+def is_name(value: object) -> bool:
+    """Whether `check_name` would return it as it is."""
+    try:
+        return isinstance(value, str) and check_name(value) == value
+    except Invalid:
+        return False
+
+
 def check_identifier(text: str, field: str, longest: int = 64) -> str:
     if len(text) > longest or not _IDENTIFIER.fullmatch(text):
         raise Invalid(f"{field} must be 1 to {longest} of A-Z a-z 0-9 . _ : -, not {quoted(text)}")

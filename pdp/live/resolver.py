@@ -1,6 +1,6 @@
 """The TTL resolver: polls the database, so that no decision waits for it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Lock
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from pdp.core.errors import ContractBroken, PdpError, Unavailable
+from pdp.core.names import is_name
 from pdp.core.snapshot import Stored
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
@@ -23,25 +24,51 @@ _TURN_SECONDS = 5
 _FIRST_RETRY_SECONDS, _LONGEST_FIRST_RETRY_SECONDS = 0.5, 4
 
 
+class _Part(NamedTuple):
+    """What one kind of record gives. A row that cannot be read keeps its last value, and holds up no other."""
+
+    # Of Stored.
+    fields: dict[str, Any]
+    faults: Collection[str] = ()
+    # A row that cannot be read may hold a limit.
+    incomplete: bool = False
+
+
+def _teams(connection: Connection, last: Stored) -> _Part:
+    records, faults = teams.read_all(connection)
+    records |= {name: last.teams[name] for name in faults if name in last.teams}
+    # A row under a name that no caller can have binds nobody.
+    return _Part({"teams": records}, faults.values(), incomplete=any(map(is_name, faults)))
+
+
+def _overrides(connection: Connection, last: Stored) -> _Part:
+    records, faults = overrides.read_all(connection)
+    records |= {each.id: each for each in last.overrides if each.id in faults}
+    return _Part({"overrides": tuple(records[id] for id in sorted(records))}, faults.values(), bool(faults))
+
+
+def _caps(connection: Connection, _: Stored) -> _Part:
+    return _Part({"caps": caps.read(connection)})
+
+
+def _serving(connection: Connection, _: Stored) -> _Part:
+    revision, values = serving.active(connection)
+    return _Part({"serving_revision": revision, "serving_overrides": values})
+
+
 class _Kind(NamedTuple):
-    """A kind of record. One that cannot be read keeps its last value, and holds up no other."""
+    """A kind of record. One that cannot be read at all keeps its last value, and holds up no other."""
 
     name: str
-    # The fields of Stored that it gives.
-    read: Callable[[Connection], dict[str, Any]]
-    # Until these have been read once, nobody knows which limits apply.
+    read: Callable[[Connection, Stored], _Part]
+    # Until these have been read whole once, nobody knows which limits apply.
     holds_limits: bool = False
 
 
-def _serving(connection: Connection) -> dict[str, Any]:
-    revision, values = serving.active(connection)
-    return {"serving_revision": revision, "serving_overrides": values}
-
-
 _KINDS = (
-    _Kind("teams", lambda connection: {"teams": teams.read_all(connection)}, holds_limits=True),
-    _Kind("overrides", lambda connection: {"overrides": overrides.read_all(connection)}, holds_limits=True),
-    _Kind("usage caps", lambda connection: {"caps": caps.read(connection)}),
+    _Kind("teams", _teams, holds_limits=True),
+    _Kind("overrides", _overrides, holds_limits=True),
+    _Kind("usage caps", _caps),
     _Kind("serving settings", _serving),
 )
 
@@ -115,10 +142,12 @@ class Resolver:
         stored, shared, faults, limits_known = self._holder.stored, None, [], True
         for kind in _KINDS:
             try:
-                stored = replace(stored, **kind.read(connection))
+                part = kind.read(connection, stored)
             except Unavailable as error:
-                faults.append(f"{kind.name} cannot be read: {error}")
-                limits_known &= not kind.holds_limits
+                part = _Part({}, [f"{kind.name} cannot be read: {error}"], kind.holds_limits)
+            stored = replace(stored, **part.fields)
+            faults += sorted(part.faults)
+            limits_known &= not part.incomplete
         try:
             shared = readings.read(connection, since=horizon(self._holder.snapshot, self._clock.time()))
         except Unavailable as error:

@@ -1,7 +1,7 @@
 """Overrides. Whether one has ended is judged by the database's clock."""
 
 import json
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,22 +16,22 @@ from pdp.core.roles import Subject
 from pdp.store import audit
 from pdp.store.history import schema_migrations
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import corrupt_rows_as_outage, database_now, overrides, to_json
+from pdp.store.tables import corrupt_rows_as_outage, database_now, overrides, row_by_row, to_json
 
 _LAST_VERSION_OF_0_1_0 = 4
 _UPGRADE_SECONDS = 30 * 86_400
 
 
-def read_all(connection: Connection) -> tuple[Override, ...]:
-    """Those that have not ended, oldest first."""
-    return _records(connection.execute(_unended(connection).order_by(overrides.c.id)))
+def read_all(connection: Connection) -> tuple[dict[int, Override], dict[int, str]]:
+    """By id: those that have not ended, and what is wrong with the corrupt ones among them."""
+    return row_by_row(connection.execute(_unended(connection)), _record)
 
 
-def listing(connection: Connection, page: Page, teams: Set[str]) -> tuple[tuple[Override, ...], str]:
+def listing(connection: Connection, page: Page, teams: Set[str]) -> tuple[list[Override], str]:
     """Newest first. With no teams, everyone's."""
     query = _unended(connection).where(overrides.c.team.in_(teams)) if teams else _unended(connection)
     rows, token = fetch(connection, query, [overrides.c.id], page, newest_first=True)
-    return _records(rows), token
+    return list(map(_record, rows)), token
 
 
 def add(connection: Connection, actor: Subject, override: Override) -> Override:
@@ -65,7 +65,7 @@ def remove(connection: Connection, actor: Subject, override_id: int) -> None:
     )
     before: dict[str, object] = {"id": override_id}
     with suppress(Unavailable):  # A corrupt one must be removable too.
-        before = _audited(*_records([row]))
+        before = _audited(_record(row))
     scope = Scope(row.team, row.user_name, row.group_name)
     audit.record(connection, actor, "override.remove", _target(scope), before, None)
 
@@ -81,21 +81,18 @@ def _unended(connection: Connection) -> Select[*tuple[Any, ...]]:
     return select(overrides).where(overrides.c.ends_at > database_now(connection))
 
 
-def _records(rows: Iterable[Row[*tuple[Any, ...]]]) -> tuple[Override, ...]:
-    with corrupt_rows_as_outage(overrides):
-        return tuple(
-            Override(
-                Scope(row.team, row.user_name, row.group_name, tuple(json.loads(row.models))),
-                row.ends_at,
-                None if row.unit is None else Unit(row.unit),
-                None if row.window_name is None else Window(row.window_name),
-                row.value,
-                row.id,
-                row.comment,
-                row.created_by,
-                row.created_at,
-            )
-            for row in rows
+def _record(row: Row[*tuple[Any, ...]]) -> Override:
+    with corrupt_rows_as_outage(overrides, row.id):
+        return Override(
+            Scope(row.team, row.user_name, row.group_name, tuple(json.loads(row.models))),
+            row.ends_at,
+            None if row.unit is None else Unit(row.unit),
+            None if row.window_name is None else Window(row.window_name),
+            row.value,
+            row.id,
+            row.comment,
+            row.created_by,
+            row.created_at,
         )
 
 

@@ -1,11 +1,11 @@
 """The tables as queries see them. Constraints, indexes and privileges are in the migrations."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import (
     BigInteger,
@@ -25,6 +25,9 @@ from sqlalchemy import (
 )
 
 from pdp.core.errors import Unavailable
+from pdp.core.names import quoted
+
+Record = TypeVar("Record")
 
 
 class Instant(TypeDecorator[float]):
@@ -174,9 +177,21 @@ def to_json(value: object) -> str:
 
 
 @contextmanager
-def corrupt_rows_as_outage(table: Table) -> Iterator[None]:
+def corrupt_rows_as_outage(table: Table, key: object = None) -> Iterator[None]:
     """A row that does not make a valid record is a database failure, not the caller's fault."""
     try:
         yield
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-        raise Unavailable(f"the database holds a corrupt row in {table.name}") from None
+        which = "" if key is None else f", with {table.primary_key.columns[0].name} {quoted(str(key))}"
+        raise Unavailable(f"the database holds a corrupt row in {table.name}{which}") from None
+
+
+def row_by_row(rows: Iterable[Any], record: Callable[[Any], Record]) -> tuple[dict[Any, Record], dict[Any, str]]:
+    """The records, and what is wrong with each row that makes none. Both are by the rows' first column."""
+    records, faults = {}, {}
+    for row in rows:
+        try:
+            records[row[0]] = record(row)
+        except Unavailable as error:
+            faults[row[0]] = str(error)
+    return records, faults

@@ -1,6 +1,6 @@
 """Team records."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,28 +8,29 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from pdp.core.errors import NotFound, Stale
 from pdp.core.limits import Team
-from pdp.core.names import quoted
+from pdp.core.names import is_name, quoted
 from pdp.core.roles import Subject
 from pdp.store import audit
 from pdp.store.pages import Page, fetch
-from pdp.store.tables import corrupt_rows_as_outage, teams
+from pdp.store.tables import corrupt_rows_as_outage, row_by_row, teams
 
 
-def read_all(connection: Connection) -> dict[str, Team]:
-    return {team.name: team for team in _records(connection.execute(select(teams)))}
+def read_all(connection: Connection) -> tuple[dict[str, Team], dict[str, str]]:
+    """By name: the records, and what is wrong with the corrupt ones."""
+    return row_by_row(connection.execute(select(teams)), _record)
 
 
 def listing(connection: Connection, page: Page, names: Set[str] = frozenset()) -> tuple[list[Team], str]:
     """With no names, every team's."""
     query = select(teams).where(teams.c.name.in_(names)) if names else select(teams)
     rows, token = fetch(connection, query, [teams.c.name], page)
-    return _records(rows), token
+    return list(map(_record, rows)), token
 
 
 def get(connection: Connection, name: str) -> Team:
-    for team in _records(connection.execute(select(teams).where(teams.c.name == name))):
-        return team
-    raise _no_record(name)
+    if (row := connection.execute(select(teams).where(teams.c.name == name)).first()) is None:
+        raise _no_record(name)
+    return _record(row)
 
 
 def put(connection: Connection, actor: Subject, team: Team, expected_version: int | None = None) -> Team:
@@ -58,9 +59,11 @@ def _locked(connection: Connection, name: str) -> dict[str, Any] | None:
     return row._asdict() if row else None
 
 
-def _records(rows: Iterable[Row[*tuple[Any, ...]]]) -> list[Team]:
-    with corrupt_rows_as_outage(teams):
-        return [Team(*row) for row in rows]
+def _record(row: Row[*tuple[Any, ...]]) -> Team:
+    with corrupt_rows_as_outage(teams, row.name):
+        if not is_name(row.name):
+            raise ValueError("no caller can have this name")
+        return Team(**row._asdict())
 
 
 def _no_record(name: str) -> NotFound:

@@ -12,6 +12,7 @@ from harness.waiting import eventually
 from pdp.live.resolver import Resolver
 from pdp.store import caps
 from pdp.v1 import admin_pb2 as pb
+from tests.support import admin
 
 ENV = {"PDP_USAGE_CAP_5H_PCT": "85"}
 
@@ -118,6 +119,31 @@ def test_teams_that_have_never_been_read_admit_nobody_but_hold_up_no_other_recor
     sidecar = start(database=database, env=ENV)
     assert cap(sidecar) == 80
     assert sidecar.client.admit(team="t", model="small").http_status == 503
+
+
+def test_a_corrupt_team_record_keeps_its_last_values_and_holds_up_no_other(start, tmp_path):
+    writer, running = (start(database=f"sqlite:///{tmp_path}/d.db", ttl=3000) for _ in range(2))
+    writer.admin.PutTeam(pb.PutTeamRequest(team={"name": "t", "rpm": 5}))
+    running.app.refresh()
+    sql(tmp_path / "d.db", "UPDATE teams SET rpm = 'many'")
+    writer.admin.PutTeam(pb.PutTeamRequest(team={"name": "ml", "suspended": True}))
+    running.app.refresh()
+    assert running.client.allows(team="ml", model="small").reason == "team_suspended"
+    assert running.client.team_limits(team="t").rpm.value == 5
+    assert running.client.status().database.error.endswith("corrupt row in teams, with name 't'")
+    writer.admin.DeleteTeam(pb.DeleteTeamRequest(name="t"))
+    running.app.refresh()
+    assert not running.client.team_limits(team="t").governed and not running.client.status().database.error
+
+
+@pytest.mark.parametrize("name", ["web ", "cafe\u0301"])
+def test_a_record_under_a_name_that_no_caller_can_have_shows_and_locks_nobody_out(start, database_url, name):
+    start(database=database_url).admin.PutTeam(pb.PutTeamRequest(team={"name": "ml", "suspended": True}))
+    admin.sql(database_url, f"INSERT INTO teams VALUES ('{name}', 1, 1, 1, true, 1, true, true, 1)")
+    sidecar = start(database=database_url)
+    assert sidecar.client.admit(team="ml", model="small").reason == "team_suspended"
+    assert sidecar.client.admit(team="other", model="small")
+    assert sidecar.client.status().database.error.endswith(f"with name {name!r}")
 
 
 def test_until_the_first_read_the_database_is_tried_again_soon(start, tmp_path):

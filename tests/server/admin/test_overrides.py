@@ -114,9 +114,12 @@ def test_a_corrupt_override_leaves_the_last_good_ones_in_force_and_can_be_remove
     sidecar = start(POLICIES, database=url)
     broken = add(sidecar, rpm=5, team="mobile").override
     sql(url, "UPDATE overrides SET unit = 'euros'")
+    newcomer = start(POLICIES, database=url)
+    add(newcomer, team="web")
     sidecar.app.refresh()
-    assert "corrupt row in overrides" in sidecar.decisions.Status(decision_pb2.StatusRequest()).database.error
-    assert limits(sidecar).rpm.value == 5
+    assert f"corrupt row in overrides, with id '{broken.id}'" in sidecar.client.status().database.error
+    assert (limits(sidecar).rpm.value, reason(sidecar, team="web")) == (5, "TEAM_SUSPENDED")
+    assert newcomer.client.admit(team="mobile", model="m").http_status == 503
     sidecar.admin.RemoveOverride(pb.RemoveOverrideRequest(id=broken.id))
     sidecar.app.refresh()
     assert not sidecar.decisions.Status(decision_pb2.StatusRequest()).database.error
