@@ -209,7 +209,8 @@ class Call:
                     await client.correct(**correction)
                 except Error as error:
                     log.warning("A background response's charge was not corrected: %s", error)
-        elif outcome.is_free:
+        # With no model admitted, the call ended between Admit and its answer, so the ticket's model never ran.
+        elif outcome.is_free or not self._admitted:
             await client.settle_quietly(ticket=self._ticket, **NOTHING)
         elif self._ticket:
             used = self._amounts.settlement(self.caller, self._admitted[0], self._serving, outcome)

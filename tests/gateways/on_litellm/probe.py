@@ -9,6 +9,7 @@ from types import CodeType
 from fastapi import Request
 from fastapi.routing import iter_route_contexts
 from litellm.integrations.custom_logger import CustomLogger
+from litellm.proxy import proxy_server
 from litellm.proxy._lazy_features import LAZY_FEATURES, _force_load
 from litellm.proxy.auth.route_checks import RouteChecks
 from litellm.proxy.proxy_server import app
@@ -39,6 +40,17 @@ async def settings(request: Request):
 async def extend(request: Request):
     before, call.EXTEND_SECONDS = call.EXTEND_SECONDS, (await request.json())["seconds"]
     return before
+
+
+@app.post("/probe/general")
+async def general(request: Request):
+    proxy_server.general_settings.update(await request.json())
+
+
+@app.post("/probe/ended")
+async def ended():
+    """Whether the request of every open call has ended."""
+    return all(each.is_over for each in pdp.callback._calls.open.values())
 
 
 @app.post("/probe/routes")

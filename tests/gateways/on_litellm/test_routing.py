@@ -2,7 +2,9 @@
 
 import json
 import time
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection
 from itertools import count
 from types import SimpleNamespace
@@ -14,6 +16,8 @@ import pytest
 from demo.provider import TEXT, Script, Usage
 from harness.policies import allow, deny, policy, rate, usd
 from harness.waiting import eventually
+from pdp.core.metering.admission import UNMETERED
+from pdp.engine.methods import awaited
 from tests.support.apis import RICH, most_written, refusal
 from tests.support.gateways import HAIKU, OPUS, Team
 from tests.support.model_clients import prompt, send
@@ -91,6 +95,27 @@ def test_a_plain_call_whose_client_has_left_is_charged_its_real_cost(gateway, ap
         eventually(lambda: gateway.provider.calls)
     gateway.provider.release.set()
     assert gateway.charged(api.payer) == COST
+
+
+def test_a_call_that_is_cancelled_while_its_fallback_is_being_admitted_is_free(gateway, monkeypatch, request):
+    gateway.probe("general", {"cancel_on_disconnect": True})
+    request.addfinalizer(lambda: gateway.probe("general", {"cancel_on_disconnect": False}))
+    team, meter, arrived, decided = gateway.team(RICH), gateway.sidecar.app.state.meter, [], Future()
+
+    def admit(snapshot, asked, credential, real=meter.admit):
+        if asked.models[0].name == OPUS and asked.kind not in UNMETERED:
+            arrived.append(partial(real, snapshot, asked, credential))
+            return decided
+        return real(snapshot, asked, credential)
+
+    monkeypatch.setattr(meter, "admit", admit)
+    with closing(HTTPConnection(gateway.url.removeprefix("http://"))) as connection:
+        headers = {"authorization": f"Bearer {team.key}", "content-type": "application/json"}
+        connection.request("POST", CHAT, json.dumps(prompt("llama-broken-then-big")), headers)
+        eventually(lambda: arrived)
+    eventually(lambda: gateway.probe("ended"))
+    decided.set_result(awaited(arrived[0]()))
+    assert decided.result().ticket and gateway.charged(team) == 0
 
 
 def test_an_answer_from_the_cache_is_free(gateway):
