@@ -20,6 +20,7 @@ from drill.oracle import QUESTIONS, TEAMS, stamped_record
 from drill.writes import ANCHORED, Administrators
 from harness.pgbouncer import PgBouncer
 from harness.postgres import Postgres
+from harness.sidecars import NotServing
 from pdp.v1.decision_pb2 import StatusRequest
 
 # Enough that a ConfigMap swap is large, and so is parsed in a child process, however short the drill.
@@ -68,7 +69,7 @@ class Drill:
                 with ThreadPoolExecutor() as pool:
                     list(pool.map(self.stop, self.fleet.live()))
                 self.ledger = stored.ledger(self.fleet.database)
-            except Stuck as error:
+            except (Stuck, NotServing) as error:
                 self.evidence.violations.append(str(error))
             if violations := list(self._violations()):
                 self._keep_evidence()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -23,6 +24,10 @@ from pdp.v1 import admin_pb2_grpc, decision_pb2_grpc, meter_pb2_grpc, project_pb
 
 TOKEN = "bootstrap-token-never-shown"
 ANY_PORT = "127.0.0.1:0"
+
+
+class NotServing(AssertionError):
+    """Its text has the sidecar's log."""
 
 
 def clean_environ(**added):
@@ -142,11 +147,15 @@ class SidecarProcess(_Reachable):
         self.log_file = self.folder / f"log-{time.monotonic_ns()}"
         interpreter = [python, "-P"] if python else [sys.executable]
         command = [*interpreter, "-m", "pdp", "serve", "--config", config_file, *map(str, flags)]
-        environ = clean_environ(**{"PDP_ADMIN_TOKEN": TOKEN, **(env or {})})
+        environ = clean_environ(**{"PDP_ADMIN_TOKEN": TOKEN, "PYTHONFAULTHANDLER": "1", **(env or {})})
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(command, env=environ, stderr=log, **options)
         try:
             serving = eventually(self._serving, seconds=120)
+        except AssertionError:
+            self.process.send_signal(signal.SIGABRT)  # It then logs where each of its threads is.
+            self.process.wait(30)
+            raise NotServing(f"a sidecar did not start:\n{self.log_file.read_text()}") from None
         except BaseException:
             self.process.kill()
             raise
@@ -165,5 +174,5 @@ class SidecarProcess(_Reachable):
         return self.process.wait(30)
 
     def _serving(self):
-        assert self.process.poll() is None, self.log_file.read_text()
+        assert self.process.poll() is None
         return next((entry for entry in self.logs() if entry["message"] == "serving"), None)
