@@ -79,14 +79,14 @@ class Keepers:
         """The meter that issued a ticket, or None if its books have been finished."""
         if ticket_id not in self.own.meter.books.tickets:
             for keeper in self.adopted:
-                if keeper.meter.signer.issued(ticket_id):
+                if keeper.meter.calls.signer.issued(ticket_id):
                     return keeper.meter
             if any(signer.issued(ticket_id) for signer in self._signers):
                 return None
         return self.own.meter
 
     def retire(self, keeper: Keeper) -> None:
-        self._signers.append(keeper.meter.signer)
+        self._signers.append(keeper.meter.calls.signer)
         self.adopted.remove(keeper)
         if keeper.journal:
             keeper.journal.delete()

@@ -10,10 +10,12 @@ from threading import Condition, Lock
 
 from pdp.core.access import Reason
 from pdp.core.errors import NotFound, Stale, Unavailable
+from pdp.core.metering import batches
 from pdp.core.metering.admission import Admission, capped, screen
 from pdp.core.metering.calls import Key, Now, Request, Tab, Usage
-from pdp.core.metering.charges import Charge, Pricing
-from pdp.core.metering.ledger import Ledger, Renewal
+from pdp.core.metering.charges import Charge, Pricing, charges_for
+from pdp.core.metering.claims import widened
+from pdp.core.metering.ledger import Batch, Ledger, Parked, Renewal
 from pdp.core.metering.meter import Meter, Waiter
 from pdp.core.metering.schedule import RETRY_SECONDS
 from pdp.core.periods import day_of
@@ -110,7 +112,9 @@ class LiveMeter:
         with self.lock:
             if (meter := self.keepers.holding(ticket)) is None:
                 return None
-            settled = meter.settle(ticket, used, guessed, reference, pricing, self.moment())
+            settled = meter.calls.settle(
+                self._holder.snapshot, ticket, used, guessed, reference, pricing, self.moment()
+            )
             self._wake_if_due(meter)
             return settled
 
@@ -118,17 +122,22 @@ class LiveMeter:
         with self.lock:
             if (meter := self.keepers.holding(ticket)) is None:
                 raise NotFound("ticket is not open: it has been settled")
-            meter.extend(ticket, so_far, pricing, self.moment())
+            meter.calls.extend(self._holder.snapshot, ticket, so_far, pricing, self.moment())
 
     def correct(self, reference: str, used: Sequence[Usage], pricing: Pricing) -> bool:
         """Uses the database, where the charge waits for whichever sidecar sees the real usage."""
         with self._reported:
             if not self._reported.wait_for(lambda: not self._has_unsent(reference), TOP_UP_SECONDS):
                 raise Unavailable("the database is unavailable: the charge to correct has not reached it yet")
-        if (parked := self._ledger.unpark(reference)) is None:
+
+        def correction(parked: Parked) -> Batch:
+            charges = charges_for(parked.tab.models, parked.estimates, used, False, pricing)
+            return batches.correction(widened(self._holder.snapshot, parked.tab, charges), parked.charges, charges)
+
+        if (batch := self._ledger.correct(reference, correction)) is None:
             return False
         with self.lock:
-            self.keepers.own.meter.correct(parked, used, pricing, self.moment())
+            self.keepers.own.meter.shares.hear_again(batch.covered, self._clock.monotonic())
         self.loop.wake()
         return True
 
@@ -211,11 +220,10 @@ class LiveMeter:
         return renewal is not None
 
     def _confirm(self, keeper: Keeper) -> bool:
-        books = keeper.meter.books
         if self._clock.monotonic() < self._confirm_at:
             return False
         try:
-            leased = self._ledger.adopt(books.holder_id, books.generations, books.last_batch)
+            leased = self._ledger.adopt(keeper.meter.books.succession)
         except Unavailable:  # The own meter's renewals report the outage.
             self._confirm_at = self._clock.monotonic() + RETRY_SECONDS
             return False

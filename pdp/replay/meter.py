@@ -15,9 +15,9 @@ from datetime import date
 from cachetools import FIFOCache
 
 from pdp.core.counters import Unit, Window
-from pdp.core.metering.calls import Key, Request, Usage
+from pdp.core.metering.calls import Key, Request, Usage, share_of
 from pdp.core.metering.charges import Charge, Pricing, charges_for
-from pdp.core.metering.claims import Claim, Plan
+from pdp.core.metering.claims import Claim, Plan, plan_for, widened
 from pdp.core.metering.ledger import DEEPEST_DEBT_MINUTES
 from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS
 from pdp.core.periods import day_of, period_of
@@ -147,6 +147,8 @@ class Meter:
         """In place of the reservation, or of an earlier charge."""
         earlier = call.charges
         call.charges = charges_for(call.request.models, call.request.estimates, used, guessed, self._pricing)
+        if len(used) > 1:
+            self._add_unforeseen(call, call.charges)
         for claim, gauge, amount in call.takes:
             if isinstance(gauge, Tally):
                 gauge.held -= amount if earlier is None else 0
@@ -155,6 +157,14 @@ class Meter:
             elif corrects_rates and claim.limit and claim.key.counter.unit is Unit.TOKENS:
                 gauge.refill(claim.limit.value, self.now)
                 gauge.level += amount - _on(claim.key, call.charges)
+
+    def _add_unforeseen(self, call: Call, charges: tuple[Charge, ...]) -> None:
+        """The budgets and quotas on a model that ran although Admit was not told of it."""
+        (caller, models, _, _, kind, _), snapshot = call.request, self._snapshot
+        tab = plan_for(snapshot, caller, models, kind, day_of(call.opened_at, snapshot.deployment.timezone)).tab
+        known = {*tab.keys, *(claim.key for claim, _, _ in call.takes)}
+        for key in set(widened(snapshot, tab, charges).keys) - known:
+            call.takes.append((Claim(key, None, None, False, share_of(key.counter)), self._tallies[key], 0))
 
 
 def _on(key: Key, charges: tuple[Charge, ...]) -> int:

@@ -1,7 +1,9 @@
 """What ordinary operations do to the ledger, with PostgreSQL and every kind of counter."""
 
+import os
 import signal
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -25,6 +27,8 @@ EVERY_KIND = [
         team="ml",
     ),
 ]
+# With TEST_FULL_SIZE these take ten minutes more.
+RESTARTS, OLD_ROWS, ACTIVE_TEAMS = (30, 1_500_000, 10_000) if os.environ.get("TEST_FULL_SIZE") else (4, 5000, 2000)
 KIM = {"team": "ml", "user": "kim", "model": "m"}
 ESTIMATE, COST = {"micro_usd": 1_000_000, "tokens": 100_000}, {"micro_usd": 20_000, "tokens": 2000}
 LEASES = "SELECT count(*) FROM (SELECT 1 FROM usage_leases UNION ALL SELECT 1 FROM counter_leases) AS leases"
@@ -54,20 +58,19 @@ def totals(database):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
 def test_restarts_with_calls_open_leave_the_ledger_equal_to_real_spend(database, config, tmp_path, how):
-    # The simulation and the drill have many more. Here, each is a real process.
-    setup, tickets, restarts = write_setup(tmp_path, EVERY_KIND, **config), [], 4
-    for life in range(restarts + 1):
+    setup, tickets = write_setup(tmp_path, EVERY_KIND, **config), []
+    for life in range(RESTARTS + 1):
         sidecar = SidecarProcess(setup)
         try:
             for ticket in tickets:
                 sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=ticket, used=COST))
-            tickets = [admit(sidecar).ticket for _ in range(10 * (life < restarts))]
+            tickets = [admit(sidecar).ticket for _ in range(10 * (life < RESTARTS))]
             assert all(tickets) and sidecar.healthz()["warnings"] == []
             sidecar.process.send_signal(how if tickets else signal.SIGTERM)
             sidecar.process.wait(30)
         finally:
             sidecar.stop()
-    calls = 10 * restarts
+    calls = 10 * RESTARTS
     assert totals(database) == [(calls * 2000, 0), (calls * 20_000, 0)]
     records = "SELECT requests, micro_usd, estimated_micro_usd FROM usage_records"
     assert database.sql(records) == [(calls, calls * 20_000, 0)]
@@ -129,12 +132,30 @@ def test_what_other_sidecars_hold_is_a_short_wait_and_only_spend_is_final(config
     assert answer.http_status == spent and answer.limits[0].used in (9_200_000, 920_000)
 
 
+def test_with_estimates_fifty_times_the_cost_few_calls_wait_and_a_lease_rides_out_an_outage(
+    database, config, start
+):
+    sidecar = start(EVERY_KIND, **config)
+    tickets, meter = deque(admit(sidecar).ticket for _ in range(6)), sidecar.app.state.meter
+
+    def next_call():
+        sidecar.client.settle(ticket=tickets.popleft(), **COST)
+        tickets.append(sidecar.client.admit(**KIM, **ESTIMATE).ticket)
+        return tickets[-1]
+
+    assert all(next_call() for _ in range(1500))
+    assert meter.waits < 0.02 * meter.admits
+    with psycopg.connect(database.url("pdp_owner")) as blocker:
+        blocker.execute("LOCK pdp.lease_holders")  # No renewal gets past it.
+        assert all(next_call() for _ in range(10))
+
+
 def test_a_backlog_of_old_lease_rows_is_not_read_by_renewals_and_is_pruned_in_the_background(
     database, config, start, clock
 ):
-    rows = "SELECT 'ml', 'budget', '{}', n, 1, 1, 0, 0, now() FROM generate_series(1, 5000) n"
+    rows = "SELECT 'ml', 'budget', '{}', n, 1, 1, 0, 0, now() FROM generate_series(1, {}) n"
     for month in ("2025-01", "2026-12"):
-        database.sql(f"INSERT INTO usage_leases {rows.format(month)}")
+        database.sql(f"INSERT INTO usage_leases {rows.format(month, OLD_ROWS)}")
     database.sql("ANALYZE usage_leases")
     sidecar = start(EVERY_KIND, clock=clock, **config)
     assert admit(sidecar)
@@ -146,10 +167,17 @@ def test_a_backlog_of_old_lease_rows_is_not_read_by_renewals_and_is_pruned_in_th
     with psycopg.connect(database.url("pdp_owner")) as blocker:
         blocker.execute("LOCK pdp.parked_charges")
         clock.advance(600)
-        eventually(lambda: upkeep.source.error)
-        assert admit(sidecar) and "cannot be pruned" in str(sidecar.healthz()["warnings"])
+        statuses = set()
+
+        def has_reached_the_locked_table():
+            statuses.add((answer := sidecar.client.admit(**KIM, **ESTIMATE)).http_status)
+            sidecar.client.settle(ticket=answer.ticket, micro_usd=0, tokens=0)
+            return upkeep.source.error
+
+        eventually(has_reached_the_locked_table, seconds=600)
+        assert statuses == {0} and "cannot be pruned" in str(sidecar.healthz()["warnings"])
     assert database.sql("SELECT period, count(*) FROM usage_leases WHERE held = 0 GROUP BY 1") == [
-        ("2026-12", 5000)
+        ("2026-12", OLD_ROWS)
     ]
     clock.advance(60)
     eventually(lambda: not upkeep.source.error)
@@ -212,7 +240,7 @@ def test_what_a_stop_has_no_time_to_report_is_kept_for_the_next_start(
     sidecar = Sidecar(setup, clock=clock)
     metering, ledger = sidecar.app.engine.metering, sidecar.app.state.meter._ledger
     assert admit(sidecar, team="first")
-    for team in range(1, 2001):
+    for team in range(1, ACTIVE_TEAMS + 1):
         request = meter_pb2.AdmitRequest(caller={"team": str(team)}, model="m", estimate={"micro_usd": team})
         metering.Settle(meter_pb2.SettleRequest(ticket=metering.Admit(request).ticket, used={"micro_usd": team}))
 
@@ -223,9 +251,9 @@ def test_what_a_stop_has_no_time_to_report_is_kept_for_the_next_start(
     monkeypatch.setattr(ledger, "renew", only_once)
     sidecar.stop()
     spend = "SELECT min(spent), sum(spent) FROM usage_totals WHERE dimension = 'budget'"
-    assert database.sql(spend)[0][0] == 1502, "the largest went first"
+    assert database.sql(spend)[0][0] == ACTIVE_TEAMS - 498, "the largest went first"
     monkeypatch.undo()
     after = Sidecar(setup, clock=clock)
     assert after.app.state.meter.flush()
     after.stop()
-    assert database.sql(spend) == [(1, 2001 * 1000 + 1_000_000)] and database.sql(LEASES) == [(0,)]
+    assert database.sql(spend) == [(1, sum(range(ACTIVE_TEAMS + 1)) + 1_000_000)] and database.sql(LEASES) == [(0,)]

@@ -8,12 +8,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from harness.policies import concurrency, policy, quota, usd
 from pdp.core.access import Caller
-from pdp.core.errors import NotFound
+from pdp.core.errors import NotFound, Unavailable
 from pdp.core.metering.calls import Estimate, Model, Request, Usage
 from pdp.core.metering.charges import Pricing
 from pdp.core.prices import Price, Rates, Tokens
@@ -182,7 +183,7 @@ def flip_a_bit(data):
         (lambda data: b"some other program's file\n", "corrupt"),
         (lambda data: b"".join(data.splitlines(True)[1:]), "not a journal"),
         (lambda data: data + data.splitlines(True)[-2], "do not follow"),
-        (lambda data: b"".join(data.splitlines(True)[:4]), "old copy"),
+        (lambda data: b"".join(data.splitlines(True)[:5]), "old copy"),
     ],
 )
 def test_a_damaged_journal_is_set_aside_and_the_forfeit_stands(pod, damage, cause):
@@ -199,6 +200,20 @@ def test_a_journal_of_another_database_is_not_counted(pod, clock):
     pod.kill().ledger = MemoryLedger(clock.time)
     assert "another database" in pod.boot().live.warnings()[0]
     assert pod.stop() == (0, 0, 0)
+
+
+def test_a_journal_that_no_database_ever_answered_is_counted_once(tmp_path, clock, monkeypatch):
+    pod = Pod(tmp_path / "state", clock)
+    with monkeypatch.context() as patch:
+        patch.setattr(pod.ledger, "renew", Mock(side_effect=Unavailable("it is read-only")))
+        request = Request(Caller("web", ""), (Model("m"),), (Estimate(1000),))
+        pod.settle(pod.boot().live.admit(SNAPSHOT, request).ticket)
+        pod.run()
+    shutil.copytree(pod.kill().folder, tmp_path / "twin")
+    twin = Pod(tmp_path / "twin", clock)
+    twin.ledger = pod.ledger
+    assert pod.boot().live.warnings() == [] and "old copy" in twin.boot().live.warnings()[0]
+    assert pod.stop() == twin.stop() and pod.ledger.totals[money(team="web")].spent == 20_000
 
 
 def test_of_two_copies_of_a_journal_only_one_counts(pod, tmp_path, clock):

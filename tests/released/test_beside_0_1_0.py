@@ -65,9 +65,11 @@ def test_both_share_one_cap_and_neither_misreads_the_others_rows(start, database
     finally:
         assert old.stop() == 0
     assert new.app.state.meter.flush()
-    before = sql(database_url, "SELECT scope, period, spent FROM counter_totals")
+    # The new sidecar goes on making empty rows as it renews, so only those with spend are compared.
+    spend = "SELECT scope, dimension, period, spent FROM counter_totals WHERE spent > 0 ORDER BY 1, 2, 3"
+    before = sql(database_url, spend)
     subprocess.run([python, "-P", "-c", OLD_PRUNE, database_url], env=clean_environ(), check=True)
-    assert sql(database_url, "SELECT scope, period, spent FROM counter_totals") == before
+    assert len(before) == 4 and sql(database_url, spend) == before
     used = {limit.description: limit.used for limit in new.client.standing(team="ml", user="kim").limits}
     assert used["monthly budget of $100.00 for everyone"] == total - 10
     assert used["monthly budget of $1.00 for user 'kim' in team 'ml'"] == spent[new]

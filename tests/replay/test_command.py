@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.policies import allow, budget, policy, rate
+from harness.policies import allow, budget, policy, rate, usd
 from harness.sidecars import clean_environ, write_setup
 from tests.support.authoring import pdp
 
@@ -179,3 +179,10 @@ def test_a_terminal_sees_a_progress_bar(tmp_path):
         os.close(ours)
         assert b"No answer would differ" in process.stdout.read()
     assert re.search(rb"Replaying.*[1-9]\d%", shown)
+
+
+def test_a_model_that_only_settle_names_counts_on_its_own_budget(replay):
+    ran = [{"model": "large", "usage": {"micro_usd": 2_000_000}}]
+    log = line(0, ticket="a") + line(1, method="Settle", ticket="a", used={"micro_usd": 0}, other_models=ran)
+    result = replay([usd(1, models=["large"])], log + line(2, model="large") + line(3))
+    assert [(change["reason"], change["calls"]) for change in result.json["changes"]] == [("budget_exceeded", 1)]

@@ -47,8 +47,7 @@ class Node:
         return node
 
     def confirm(self):
-        books = self.meter.books
-        self.meter.inherit(self.fleet.ledger.adopt(books.holder_id, books.generations, books.last_batch), self.now)
+        self.meter.inherit(self.fleet.ledger.adopt(self.meter.books.succession), self.now)
         return self
 
     def ask(self, team="ml", model="m", user="", groups=(), tokens=0, micro_usd=0, output=0, **more):
@@ -69,8 +68,11 @@ class Node:
             self.meter.give_up([outcome], self.fleet.snapshot, self.now)
         return outcome.outcome
 
-    def settle(self, admission, tokens=None, micro_usd=None, guessed=False):
-        self.meter.settle(admission.ticket, [Usage("", micro_usd, tokens)], guessed, "", Pricing(), self.now)
+    def settle(self, admission, tokens=None, micro_usd=None, guessed=False, reference="", others=()):
+        used = [Usage("", micro_usd, tokens), *others]
+        self.meter.calls.settle(
+            self.fleet.snapshot, admission.ticket, used, guessed, reference, Pricing(), self.now
+        )
 
     def spend(self, micro_usd, team="ml", **more):
         admission = self.admit(team, micro_usd=micro_usd, **more)

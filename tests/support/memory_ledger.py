@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pdp.core.counters import Unit, Window
-from pdp.core.errors import Stale
 from pdp.core.metering import ledger
 from pdp.core.metering.calls import Key
 from pdp.core.metering.charges import Spend
-from pdp.core.metering.ledger import Balance, Batch, Bucket, Grants, Mark, Parked, Renewal, Row, Total
+from pdp.core.metering.ledger import Balance, Batch, Bucket, Grants, Mark, Parked, Renewal, Row, Succession, Total
 
 
 class Lease(NamedTuple):
@@ -54,14 +53,10 @@ class MemoryLedger:
                 self.buckets[key], drawn[key] = ledger.draw_slice(slice_request, self.buckets[key], now)
         return Grants(mark.batch, granted, drawn, busy, now)
 
-    def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
-        if holder_id not in self.marks:
-            raise Stale(ledger.FOREIGN)
-        self.marks[holder_id] = ledger.adopted(self.marks[holder_id], generations, last_batch)
+    def adopt(self, succession: Succession) -> list[Key]:
+        holder_id = succession.holder_id
+        self.marks[holder_id] = ledger.adopted(self.marks.get(holder_id), succession)
         return [key for key, leases in self.leases.items() if holder_id in leases]
-
-    def unpark(self, reference: str) -> Parked | None:
-        return self.parked.pop(reference, None)
 
     def balance(self, key: Key, now: float) -> Balance:
         total = self._company[key.period] if key.counter == ledger.COMPANY_MONTH else self.totals[key]

@@ -146,12 +146,11 @@ class Simulation:
             keys = list(fleet.ledger.totals)
             fleet.ledger.locked = {random.choice(keys)} if keys and luck > 0.9 else set()
         for node in list(self.unconfirmed) if fleet.database_up else ():
-            books = node.meter.books
             if (luck := random.random()) < 0.3:
                 self.unconfirmed.remove(node)
                 self.adopted.append(node.confirm())
             elif luck < 0.6:  # Its reply is lost.
-                fleet.ledger.adopt(books.holder_id, books.generations, books.last_batch)
+                fleet.ledger.adopt(node.meter.books.succession)
 
     def exchange(self, node):
         """A renewal takes a step or more, and either it or its reply may be lost."""

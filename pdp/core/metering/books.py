@@ -6,41 +6,20 @@ order, in another process, gives the same books.
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence, Set
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
-from pdp.core.counters import Unit, Window
+from pdp.core.metering.batches import Entry, Sent
 from pdp.core.metering.calls import Estimate, Key, Tab
 from pdp.core.metering.charges import Charge, Spend
-from pdp.core.metering.ledger import COMPANY_MONTH, Batch, Holder, Parked, Row
+from pdp.core.metering.ledger import Batch, Holder, Parked, Succession
 from pdp.core.metering.tickets import Ticket
 
 Event = tuple[Any, ...]
 # The team, user, model and request id, so that an id cannot borrow another request's admission.
 RequestKey = tuple[str, str, str, str]
-
-
-class Entry(NamedTuple):
-    """Unreported usage is added up under these."""
-
-    tab: Tab
-    model: str
-    # It takes an estimate back. Kept apart, as a lease must not shrink until the database has it.
-    reversal: bool = False
-
-    def counted_on(self) -> list[Key]:
-        return [
-            key
-            for key in self.tab.keys
-            if key.counter.window is not Window.IN_FLIGHT and key.counter.scope.covers_model(self.model)
-        ]
-
-
-class Sent(NamedTuple):
-    """A batch that the database may or may not have added."""
-
-    number: int
-    entries: dict[Entry, Spend]
-    parked: dict[str, Parked]
+# Admits wait while a batch is chosen, so of a long backlog only the oldest are put in order.
+_SORTED_ENTRIES = 20_000
 
 
 class Books:
@@ -59,10 +38,16 @@ class Books:
         self.parked: dict[str, Parked] = {}
         self.sent: Sent | None = None
         self.last_batch = 0
+        # Whether a database has answered for this holder. From then on, no other may take these books.
+        self.belongs = False
 
     @property
     def holder(self) -> Holder:
         return Holder(self.holder_id, self.generations[-1])
+
+    @property
+    def succession(self) -> Succession:
+        return Succession(self.holder_id, self.generations, self.last_batch, self.belongs)
 
     @property
     def is_empty(self) -> bool:
@@ -98,9 +83,13 @@ class Books:
         self.journal(("forget", ticket_id))
         del self.lapsed[ticket_id]
 
-    def correct(self, tab: Tab, earlier: tuple[Charge, ...], charges: tuple[Charge, ...]) -> None:
-        self.journal(("correct", tab, earlier, charges))
-        self._replace(tab, earlier, charges)
+    def widen(self, ticket_id: str, tab: Tab) -> None:
+        self.journal(("widen", ticket_id, tab))
+        if ticket_id in self.lapsed:
+            ticket, charges = self.lapsed[ticket_id]
+            self.lapsed[ticket_id] = ticket._replace(tab=tab), charges
+        else:
+            self.tickets[ticket_id] = self.tickets[ticket_id]._replace(tab=tab)
 
     def send(self, number: int, entries: Sequence[Entry], references: Sequence[str]) -> None:
         self.journal(("send", number, entries, references))
@@ -115,6 +104,10 @@ class Books:
             self.parked |= sent.parked
             for entry, spend in sent.entries.items():
                 self._owe(entry, spend)
+
+    def belong(self) -> None:
+        self.journal(("belong",))
+        self.belongs = True
 
     def adopt(self, generation: int) -> None:
         self.journal(("adopt", generation))
@@ -136,7 +129,7 @@ class Books:
 
     def contents(self) -> Iterator[Event]:
         """The shortest run of events that gives these books. They are copied now, and read at leisure."""
-        numbers, sent = (list(self.generations), self.last_batch), self.sent
+        numbers, belongs, sent = (list(self.generations), self.last_batch), self.belongs, self.sent
         tickets, so_far, lapsed = list(self.tickets.items()), dict(self.so_far), list(self.lapsed.items())
         unsent, parked = dict(self.unsent), dict(self.parked)
 
@@ -146,6 +139,8 @@ class Books:
 
         def events() -> Iterator[Event]:
             yield "restore", "numbers", *numbers
+            if belongs:
+                yield ("belong",)
             if sent:
                 yield from owed(sent.entries, sent.parked)
                 yield "send", sent.number, list(sent.entries), list(sent.parked)
@@ -159,38 +154,24 @@ class Books:
         return events()
 
     def next_batch(self, most: int, busy: Set[Key]) -> Batch | None:
-        """The largest amounts first, in case a stop runs out of time. An estimate goes before its reversal."""
-        entries = [entry for entry in self.unsent if not busy or busy.isdisjoint(entry.counted_on())]
-        if len(entries) > most:
-            entries.sort(key=lambda entry: (entry.reversal, -self.unsent[entry].micro_usd))
-            del entries[most:]
-        staying = {entry.tab for entry in self.unsent.keys() - entries} if self.parked else ()
-        references = [reference for reference, parked in self.parked.items() if parked.tab not in staying][:most]
+        """The largest amounts first, in case a stop runs out of time."""
+
+        def is_free(entry: Entry) -> bool:
+            return not busy or busy.isdisjoint(entry.counted_on())
+
+        oldest = sorted(islice(self.unsent.items(), _SORTED_ENTRIES), key=lambda item: -abs(item[1].micro_usd))
+        entries = list(islice(filter(is_free, (entry for entry, _ in oldest)), most))
+        # An estimate must not reach the database after what takes it back, or after its reference.
+        entries += [entry._replace(reversal=False) for entry in entries if entry.reversal]
+        references = []
+        for reference, (tab, _, charges) in islice(self.parked.items(), most):
+            if all(map(is_free, own := [Entry(tab, model) for model, _ in charges])):
+                references.append(reference)
+                entries += own
         if not (entries or references):
             return None
-        self.send(self.last_batch + 1, entries, references)
-        return self.batch()
-
-    def batch(self) -> Batch | None:
-        """The one that was sent, as the database takes it."""
-        if self.sent is None:
-            return None
-        records: dict[Row, Spend] = {}
-        totals: dict[Key, tuple[int, int]] = {}
-        covered: dict[Key, int] = {}
-        for entry, spend in self.sent.entries.items():
-            if all(key.counter.unit is not Unit.TOKENS for key in entry.tab.keys):
-                # Media. Quotas skip it, and they start from the records.
-                spend = spend._replace(tokens=0, estimated_tokens=0, counted_tokens=0)
-            row = Row.of(entry.tab, entry.model)
-            records[row] = records[row].plus(spend) if row in records else spend
-            for key in entry.counted_on():
-                amount, estimated = spend.on(key.counter)
-                covered[key] = covered.get(key, 0) + max(0, amount)
-                if key.counter != COMPANY_MONTH:
-                    before = totals.get(key, (0, 0))
-                    totals[key] = before[0] + amount, before[1] + estimated
-        return Batch(self.sent.number, records, totals, covered, self.sent.parked)
+        self.send(self.last_batch + 1, [each for each in dict.fromkeys(entries) if each in self.unsent], references)
+        return self.sent and self.sent.batch()
 
     def _close(self, ticket_id: str) -> Ticket:
         ticket = self.tickets.pop(ticket_id)

@@ -107,6 +107,11 @@ class Tab:
     # All but rates, which Settle does not charge.
     keys: tuple[Key, ...]
 
+    @property
+    def counts_tokens(self) -> bool:
+        """A call for images or audio does not."""
+        return any(key.counter.unit is Unit.TOKENS for key in self.keys)
+
 
 def check_amount(value: int, field: str) -> int:
     if not 0 <= value <= MAX_AMOUNT:
@@ -128,7 +133,7 @@ def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> E
 def reservation(counter: Counter, models: Sequence[Model], estimates: Sequence[Estimate]) -> int:
     """What a call takes from a counter. Of the first model and its fallbacks, only one runs."""
     place = share_of(counter)
-    if len(models) == 1:
+    if len(models) == 1 and not counter.scope.models:
         return estimates[0].shares()[place]
     if counter.unit is Unit.REQUESTS:
         return 1

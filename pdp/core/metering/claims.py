@@ -1,7 +1,7 @@
 """Which counters a call takes from. This is the one place where a call's keys are made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission
 from pdp.core.metering.calls import Estimate, Key, Kind, Model, Request, Tab, reservation, share_of
+from pdp.core.metering.charges import Charge
 from pdp.core.periods import day_of, midnight, period_of
 from pdp.core.snapshot import Snapshot
 
@@ -97,6 +98,22 @@ def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind
         if claim.key.counter.scope.covers_model(model.name)
     )
     return Plan(tab, tuple(claims), kind, snapshot.id, next(unpriced, None))
+
+
+def widened(snapshot: Snapshot, tab: Tab, charges: Sequence[Charge]) -> Tab:
+    """With the budgets and quotas on any model that ran although Admit was not told of it."""
+    admitted = {model.name for model in tab.models}
+    if not (unforeseen := tuple(Model(model) for model, _ in charges if model not in admitted)):
+        return tab
+    kind = Kind.FULL if tab.counts_tokens else Kind.MEDIA
+    caller = Caller(tab.team, tab.user, groups=tab.groups)
+    plan = plan_for(snapshot, caller, unforeseen, kind, date.fromisoformat(tab.day))
+    more = [
+        key
+        for key in plan.tab.keys
+        if key.period and key not in tab.keys and not any(map(key.counter.scope.covers_model, admitted))
+    ]
+    return replace(tab, keys=(*tab.keys, *more)) if more else tab
 
 
 def _claim(bound: Bound, models: Sequence[Model], day: date) -> Claim:

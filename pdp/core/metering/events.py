@@ -11,7 +11,8 @@ from zlib import crc32
 
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
-from pdp.core.metering.books import Books, Entry, Event
+from pdp.core.metering.batches import Entry
+from pdp.core.metering.books import Books, Event
 from pdp.core.metering.calls import Estimate, Key, Model, Tab
 from pdp.core.metering.charges import Charge, Spend
 from pdp.core.metering.ledger import Parked
@@ -124,9 +125,10 @@ def _readers(tab: Callable[[int], Tab]) -> dict[str, Sequence[Callable[[Any], An
         "settle": (str, _charges, str),
         "lapse": (str, _charges),
         "forget": (str,),
-        "correct": (tab, _charges, _charges),
+        "widen": (str, tab),
         "send": (int, lambda entries: list(map(entry, entries)), list),
         "resolve": (bool,),
+        "belong": (),
         "adopt": (int,),
         "restore numbers": (str, list, int),
         "restore owed": (str, entry, Spend._make),

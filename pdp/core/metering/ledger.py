@@ -4,7 +4,7 @@ A renewal is one transaction, which locks its holder's row first. So renewals of
 other, and each reply says for certain whether the last batch was added.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 from pdp.core.counters import Counter, Scope, Unit, Window
@@ -22,7 +22,6 @@ DEEPEST_DEBT_MINUTES = 60
 # Its spend is the sum of the teams', so that adjustments count, and reports need not lock its one row.
 COMPANY_MONTH = Counter(Scope(), Unit.MICRO_USD, Window.MONTH)
 _LONGEST_ROW_BYTES = 2400
-FOREIGN = "it is from another database"
 
 
 class Row(NamedTuple):
@@ -120,6 +119,9 @@ class SliceRequest(NamedTuple):
     spare: int
     # The size of a typical request. Spare tokens come in whole ones, since a part would be stranded.
     unit: int
+    # Debt that the bucket may already have. It is taken only down to the level that the sidecar expects.
+    doubted: int = 0
+    expected: float = 0
 
 
 class SliceGrant(NamedTuple):
@@ -147,6 +149,16 @@ class Mark(NamedTuple):
     batch: int
 
 
+class Succession(NamedTuple):
+    """What a process that has adopted a journal says of its holder."""
+
+    holder_id: str
+    generations: Sequence[int]
+    last_batch: int
+    # Whether any database has ever answered it.
+    belongs: bool
+
+
 class Renewal(NamedTuple):
     holder: Holder
     batch: Batch | None
@@ -172,10 +184,11 @@ class Ledger(Protocol):
 
     def renew(self, renewal: Renewal) -> Grants: ...
 
-    def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
+    def adopt(self, succession: Succession) -> list[Key]:
         """Make the holder's last generation its only one. Gives the counters on which it has leases."""
 
-    def unpark(self, reference: str) -> Parked | None: ...
+    def correct(self, reference: str, correction: Callable[[Parked], Batch]) -> Batch | None:
+        """Take the parked charge and add its correction, both or neither. None if there is no such charge."""
 
 
 class TeamUsage(NamedTuple):
@@ -194,8 +207,12 @@ def checked(holder: Holder, mark: Mark) -> Mark:
     return mark
 
 
-def adopted(mark: Mark, generations: Sequence[int], last_batch: int) -> Mark:
+def adopted(mark: Mark | None, succession: Succession) -> Mark:
     """The mark after a journal is taken over, unless the database has heard more than the journal holds."""
+    _, generations, last_batch, belongs = succession
+    if mark is None and belongs:
+        raise Stale("it is from another database")
+    mark = mark or Mark(generations[0], 0)
     if mark.batch > last_batch or (mark.generation not in generations and mark.generation > generations[0]):
         raise Stale("it is an old copy of one that the database has heard more of")
     return Mark(generations[-1], mark.batch)
@@ -266,6 +283,7 @@ def draw_slice(request: SliceRequest, bucket: Bucket, now: float) -> tuple[Bucke
     # A renewal that waited for the bucket has an earlier time than the one that it waited for.
     now = bucket.updated_at if 0 < bucket.updated_at - now < 5 else now
     level = refilled(bucket, request.limit, now) + request.returned
+    level -= min(request.doubted, max(0, level - request.expected))
     level = min(request.limit, max(-request.limit * DEEPEST_DEBT_MINUTES, level))
     pool = int(level) + request.kept
     covered = _cover(request.waiting, pool)

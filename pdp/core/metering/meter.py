@@ -6,32 +6,27 @@ from functools import partial
 from math import inf
 
 from pdp.core.access import Reason
-from pdp.core.counters import Unit, Window
-from pdp.core.errors import NotFound
+from pdp.core.counters import Unit
 from pdp.core.limits import Limit
 from pdp.core.metering import refusals
 from pdp.core.metering.account import Account
 from pdp.core.metering.admission import UNMETERED, Admission, screen_access, screen_further
 from pdp.core.metering.books import Books
-from pdp.core.metering.calls import Key, Kind, Now, Request, Tab, Usage, reservation
-from pdp.core.metering.charges import Charge, Pricing, charges_for
-from pdp.core.metering.claims import Claim, Plan, Planner
+from pdp.core.metering.calls import Key, Kind, Now, Request
+from pdp.core.metering.claims import Plan, Planner
 from pdp.core.metering.fit import Fit
-from pdp.core.metering.ledger import Grants, Parked, Renewal
+from pdp.core.metering.ledger import Grants, Renewal
+from pdp.core.metering.open_calls import OpenCalls, Take
 from pdp.core.metering.rates import Slice
-from pdp.core.metering.shares import OVERDUE_SECONDS, Gauge, Shares
-from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS, Signer, Ticket
+from pdp.core.metering.shares import OVERDUE_SECONDS, Shares
+from pdp.core.metering.tickets import MAX_OPEN_TICKETS
 from pdp.core.snapshot import Snapshot
 
 MAX_COUNTERS = 200_000
 MAX_UNREPORTED = 200_000
 MAX_WAITERS = 4096
-_NOTHING_KNOWN = (Usage(),)
 # Looking a member up on its enum is slow enough to show in Admit.
-_FITS, _TOKENS, _RATES_ONLY, _IN_FLIGHT = Fit.FITS, Unit.TOKENS, Kind.RATES_ONLY, Window.IN_FLIGHT
-
-# A claim, its gauge and the amount that the call takes from it.
-_Take = tuple[Claim, Gauge, int]
+_FITS, _TOKENS, _RATES_ONLY = Fit.FITS, Unit.TOKENS, Kind.RATES_ONLY
 
 
 @dataclass(eq=False)
@@ -41,22 +36,19 @@ class Waiter:
     request: Request
     cap: Admission | None
     # The counters that are too low for it.
-    short: list[_Take]
+    short: list[Take]
     outcome: Admission | None = None
 
 
 class Meter:
     def __init__(self, books: Books, ticket_capacity: int = MAX_OPEN_TICKETS) -> None:
         self.books = books
-        self.signer = Signer(books.secret)
         self.planner = Planner()
         self.shares = Shares(books, self.planner)
+        self.calls = OpenCalls(books, self.shares, ticket_capacity)
         # The budgets and quotas that have refused a call, for alerts.
         self.spent: set[Key] = set()
-        self._capacity = ticket_capacity
         self._waiters: list[Waiter] = []
-        # For an open ticket, what it drew from token rates. A bucket heals in a minute, so it is not journaled.
-        self._drawn: dict[str, list[_Take]] = {}
         self._closed = False
 
     @property
@@ -89,50 +81,18 @@ class Meter:
         self.shares.cut_off |= now.monotonic - self.shares.sent_at >= OVERDUE_SECONDS
         self._decide_waiters(snapshot, now, set(overdue))
 
-    def settle(
-        self, ticket_id: str, used: Sequence[Usage], guessed: bool, reference: str, pricing: Pricing, now: Now
-    ) -> tuple[Tab, tuple[Charge, ...]] | None:
-        """None for a repeat."""
-        books, moment = self.books, now.monotonic
-        ticket = books.tickets.get(ticket_id)
-        if not (was_open := ticket is not None):
-            if ticket_id not in books.lapsed:
-                self.signer.check_settled(ticket_id, moment)
-                return None
-            ticket = books.lapsed[ticket_id][0]
-        assert ticket is not None
-        charges = charges_for(ticket.tab.models, ticket.estimates, used, guessed, pricing)
-        books.settle(ticket_id, charges, reference)
-        self._charge(ticket.tab, ticket if was_open else None, charges, moment)
-        if drawn := self._drawn.pop(ticket_id, None):
-            self._correct_rates(drawn, charges, moment)
-        if reference:
-            self.shares.schedule.ask((), moment)
-        return ticket.tab, charges
-
-    def extend(self, ticket_id: str, so_far: Sequence[Usage], pricing: Pricing, now: Now) -> None:
-        """`so_far` is from a gateway inside this process: if that ends, so has the call, and this is its charge."""
-        if (ticket := self.books.tickets.get(ticket_id)) is None:
-            raise NotFound("ticket is not open: it has been settled or has lapsed, or is from another sidecar")
-        charges = charges_for(ticket.tab.models, ticket.estimates, so_far, True, pricing) if so_far else ()
-        self.books.extend(ticket_id, now.monotonic, charges)
-
-    def correct(self, parked: Parked, used: Sequence[Usage], pricing: Pricing, now: Now) -> None:
-        charges = charges_for(parked.tab.models, parked.estimates, used, False, pricing)
-        self.books.correct(parked.tab, parked.charges, charges)
-        self._charge(parked.tab, None, charges, now.monotonic)
-
     def take_over(self, now: Now) -> None:
         """For books that another process kept."""
         self.shares.take_over(now.monotonic)
         for ticket_id in list(self.books.so_far):
-            self._lapse(ticket_id, now.monotonic)
+            self.calls.lapse(ticket_id, now.monotonic)
 
     def inherit(self, leased: Sequence[Key], now: Now) -> None:
         """The database has confirmed the take-over, and these are the leases that go with it."""
         for key in leased:
             self.shares.account(key, now.monotonic).holds = True
         del self.books.generations[:-1]
+        self.books.belong()
         self.shares.give_all_back(now.monotonic)
 
     def forget_balances(self, now: Now) -> None:
@@ -147,12 +107,12 @@ class Meter:
         self._closed = True
         self._decide_waiters(snapshot, now)
         for ticket_id in list(self.books.tickets):
-            self._lapse(ticket_id, now.monotonic)
+            self.calls.lapse(ticket_id, now.monotonic)
         self.shares.give_all_back(now.monotonic)
 
     def renewal(self, snapshot: Snapshot, now: Now) -> Renewal | None:
         """What to send now, if anything. Follow it with `renewed` or `failed` before asking again."""
-        self._expire(now.monotonic)
+        self.calls.expire(now.monotonic)
         self._decide_waiters(snapshot, now)
         waiting: dict[Key, list[int]] = {}
         for waiter in self._waiters:
@@ -175,7 +135,7 @@ class Meter:
 
     def _decide(
         self, snapshot: Snapshot, request: Request, cap: Admission | None, now: Now, cut_off: bool
-    ) -> Admission | list[_Take]:
+    ) -> Admission | list[Take]:
         """The answer, or what must be topped up first. A refusal takes nothing."""
         caller, models, _, request_id, kind, _ = request
         if kind in UNMETERED:
@@ -186,7 +146,7 @@ class Meter:
         else:
             access = plan.access = plan.access or screen_access(snapshot, request)
         screened = screen_further(snapshot, request, access, cap)
-        outcome: Admission | list[_Take]
+        outcome: Admission | list[Take]
         if request_id and (ticket_id := self.earlier(request)):
             reason = access.reason if access.allowed else Reason.POLICY_ALLOWS
             outcome = Admission(True, reason, warnings=self._warnings(snapshot, plan, now), ticket=ticket_id)
@@ -206,8 +166,8 @@ class Meter:
         if self._closed:
             return refusals.overloaded("is stopping")
         if plan.kind is not _RATES_ONLY:
-            if len(books.tickets) >= self._capacity:
-                return refusals.overloaded(f"is at its limit of {self._capacity:,} open tickets")
+            if len(books.tickets) >= self.calls.capacity:
+                return refusals.overloaded(f"is at its limit of {self.calls.capacity:,} open tickets")
             if len(books.unsent) + len(books.parked) >= MAX_UNREPORTED:
                 return refusals.overloaded(f"is at its limit of {MAX_UNREPORTED:,} unreported usage records")
         if len(shares.accounts) + len(shares.slices) >= MAX_COUNTERS:
@@ -218,12 +178,12 @@ class Meter:
 
     def _take(
         self, snapshot: Snapshot, request: Request, screened: Admission, plan: Plan, now: Now, cut_off: bool
-    ) -> Admission | list[_Take]:
+    ) -> Admission | list[Take]:
         moment = now.monotonic
         amounts = request.estimates[0].shares() if len(request.models) == 1 else None
-        takes: list[_Take] = []
-        drawn: list[_Take] = []
-        unfit: list[tuple[Fit, _Take]] = []
+        takes: list[Take] = []
+        drawn: list[Take] = []
+        unfit: list[tuple[Fit, Take]] = []
         for claim, gauge in zip(plan.claims, self.shares.gauges(plan, moment)):  # noqa: B905
             key, limit, _, is_rate, share = claim
             if amounts is None or ((amount := amounts[share]) and limit and amount > limit.value):
@@ -241,12 +201,12 @@ class Meter:
         for claim, gauge, amount in takes:
             if (delay := gauge.take(amount, moment)) is not None:
                 self.shares.schedule.ask([claim.key], moment + delay)
-        ticket_id = "" if plan.kind is _RATES_ONLY else self._issue(request, plan, drawn, moment)
+        ticket_id = "" if plan.kind is _RATES_ONLY else self.calls.open(request, plan.tab, drawn, moment)
         return Admission(True, screened.reason, 0, "", None, self._warnings(snapshot, plan, now), ticket_id)
 
     def _refuse_or_wait(
-        self, snapshot: Snapshot, unfit: list[tuple[Fit, _Take]], now: Now
-    ) -> Admission | list[_Take]:
+        self, snapshot: Snapshot, unfit: list[tuple[Fit, Take]], now: Now
+    ) -> Admission | list[Take]:
         """A spent budget or quota is the one to report, so a lesser refusal waits to hear of it."""
         short = [take for fit, take in unfit if fit is Fit.NEEDS_TOP_UP]
         refusing = [(self._doubted(fit, take, now), take) for fit, take in unfit if fit is not Fit.NEEDS_TOP_UP]
@@ -266,22 +226,12 @@ class Meter:
         standing = refusals.standing_of(claim, claim.limit, self.shares.remembered(claim, now.monotonic), zone)
         return refusals.refusal(fit, standing, amount, now.wall, zone, refill)
 
-    def _doubted(self, fit: Fit, take: _Take, now: Now) -> Fit:
+    def _doubted(self, fit: Fit, take: Take, now: Now) -> Fit:
         """A client does not retry a 402, so none rests on a forfeit that is about to be renewed."""
         claim, gauge, amount = take
         if fit is Fit.EXCEEDS and isinstance(gauge, Account) and now.monotonic < self.shares.forfeits_doubted_until:
             return Fit.HELD if claim.limit and gauge.figures().used + (amount or 1) <= claim.limit.value else fit
         return fit
-
-    def _issue(self, request: Request, plan: Plan, drawn: list[_Take], now: float) -> str:
-        books = self.books
-        if books.lapsed and len(books.tickets) + len(books.lapsed) >= self._capacity:
-            books.forget(next(iter(books.lapsed)))
-        ticket_id = self.signer.issue(now)
-        books.open(ticket_id, now, plan.tab, request.estimates, request.request_id)
-        if drawn:
-            self._drawn[ticket_id] = drawn
-        return ticket_id
 
     def _warnings(self, snapshot: Snapshot, plan: Plan, now: Now) -> tuple[str, ...]:
         warnings: tuple[str, ...] = ()
@@ -302,50 +252,6 @@ class Meter:
             else:
                 waiter.short = outcome
         self._waiters = [waiter for waiter in self._waiters if waiter.outcome is None]
-
-    def _expire(self, now: float) -> None:
-        tickets, lapsed = self.books.tickets, self.books.lapsed
-        while tickets and tickets[oldest := next(iter(tickets))].opened_at <= now - OPEN_SECONDS:
-            self._lapse(oldest, now)
-        too_old = now - OPEN_SECONDS - CORRECTABLE_SECONDS
-        while lapsed and lapsed[oldest := next(iter(lapsed))][0].opened_at <= too_old:
-            self.books.forget(oldest)
-
-    def _lapse(self, ticket_id: str, now: float) -> None:
-        ticket = self.books.tickets[ticket_id]
-        charges = self.books.so_far.get(ticket_id) or charges_for(
-            ticket.tab.models, ticket.estimates, _NOTHING_KNOWN, False, Pricing()
-        )
-        self.books.lapse(ticket_id, charges)
-        self._drawn.pop(ticket_id, None)
-        self._charge(ticket.tab, ticket, charges, now)
-
-    def _charge(self, tab: Tab, closed: Ticket | None, charges: tuple[Charge, ...], now: float) -> None:
-        """With no ticket to close, it is a correction, and the estimate counts until that is reported."""
-        shares = self.shares
-        for key in tab.keys:
-            counter, amount, estimated = key.counter, 0, 0
-            for model, spend in charges if counter.window is not _IN_FLIGHT else ():
-                if not counter.scope.models or counter.scope.covers_model(model):
-                    more, guessed = spend.on(counter)
-                    amount, estimated = amount + more, estimated + guessed
-            released = reservation(counter, tab.models, closed.estimates) if closed else 0
-            if (delay := shares.account(key, now).charge(released, amount, estimated)) is not None:
-                shares.schedule.ask([key], now + delay)
-        if not closed:
-            shares.report_first(tab.keys, now)
-
-    def _correct_rates(self, drawn: list[_Take], charges: tuple[Charge, ...], now: float) -> None:
-        for claim, _, amount in drawn:
-            assert claim.limit
-            scope = claim.key.counter.scope
-            if refund := amount - sum(
-                spend.counted_tokens for model, spend in charges if scope.covers_model(model)
-            ):
-                rate = self.shares.slice(claim.key, claim.limit, now)
-                rate.balance += refund
-                if rate.is_due_to_the_bucket:
-                    self.shares.schedule.ask([claim.key], now)
 
 
 def _looseness(limit: Limit | None) -> tuple[bool, float]:

@@ -17,13 +17,15 @@ _FITS = Fit.FITS
 
 class Slice:
     __slots__ = (
-        "active_at", "ask_below", "balance", "bucket", "demand", "drawn_under", "heard_at", "limit", "plan",
-        "takes", "unit", "valid_until",
+        "active_at", "ask_below", "balance", "bucket", "demand", "doubted", "drawn_under", "heard_at", "limit",
+        "plan", "takes", "unit", "valid_until",
     )  # fmt: skip
     interval = DEFAULT_RENEW_SECONDS
 
     def __init__(self, limit: Limit) -> None:
         self.balance = 0
+        # Debt that was sent in renewals which failed, so the bucket may or may not have taken it.
+        self.doubted = 0
         # The shared bucket as last seen. In an outage it serves as this sidecar's own.
         self.bucket = Bucket(inf, 0)
         # The last caller's limit, and the one that the balance was drawn under.
@@ -84,10 +86,10 @@ class Slice:
         kept = min(kept, value // 60 if cut_off else spare)
         returned, self.balance, self.ask_below = self.balance - kept, kept, -inf
         self.bucket = Bucket(min(value, refilled(self.bucket, value, now) + returned), now)
-        return SliceRequest(value, returned, kept, waiting, spare, unit)
+        return SliceRequest(value, returned, kept, waiting, spare, unit, self.doubted, self.bucket.level)
 
     def granted(self, request: SliceRequest, grant: SliceGrant, sent_at: float, now: float) -> None:
-        self.balance += grant.added
+        self.balance, self.doubted = self.balance + grant.added, 0
         self.bucket, self.drawn_under = Bucket(grant.level, now), request.limit
         self.valid_until = sent_at + self.interval * LIFETIME_INTERVALS
         self.heard_at, self.takes = now, 0
@@ -98,6 +100,9 @@ class Slice:
         """The bucket could not be locked, so what was to be returned is still here."""
         self.balance += request.returned
         self.bucket = self.bucket._replace(level=self.bucket.level - request.returned)
+
+    def failed(self, request: SliceRequest) -> None:
+        self.doubted += max(0, -request.returned)
 
     def age(self) -> None:
         self.demand /= 2

@@ -45,7 +45,7 @@ class Shares:
         self._books = books
         self._planner = planner
         # The batch whose fate is not known yet.
-        self._batch = books.batch()
+        self._batch = books.sent.batch() if books.sent else None
         self._round = object()
         self._failures = 0
         self._report_at = -inf
@@ -110,6 +110,12 @@ class Shares:
         self.schedule.ask((), now)
         self._served_waiters = True
 
+    def hear_again(self, keys: Iterable[Key], now: float) -> None:
+        """The database has changed these counters, so no call is refused on what it last said of them."""
+        for account in filter(None, map(self.accounts.get, keys)):
+            account.heard_at = -inf
+            self.schedule.ask([account.key], now)
+
     def give_all_back(self, now: float) -> None:
         gauges: list[Gauge] = [*self.accounts.values(), *self.slices.values()]
         for gauge in gauges:
@@ -162,6 +168,8 @@ class Shares:
             self.forfeits_doubted_until, self._was_cut_off = now + _RETURN_SECONDS, False
         sent_at, self.sent_at, self.cut_off, self._failures = self.sent_at, inf, False, 0
         self.schedule.heartbeat_at = now + HEARTBEAT_SECONDS
+        if not self._books.belongs:
+            self._books.belong()
         if self._batch:
             self._resolve(self._batch, grants.mark, renewal.batch is None, now)
         for key, grant in grants.leases.items():
@@ -189,6 +197,8 @@ class Shares:
         self._failures += 1
         self.sent_at, self.cut_off = inf, self.cut_off or self._failures > 1
         self.schedule.ask([*renewal.leases, *renewal.slices], now)
+        for key, request in renewal.slices.items():
+            self.slices[key].failed(request)
         self.schedule.retry_at = now + RETRY_SECONDS * self.cut_off
         if renewal.batch:
             self._report_at = now + RETRY_SECONDS

@@ -5,9 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from pdp.core.errors import Stale
 from pdp.core.metering import ledger
-from pdp.core.metering.ledger import Holder, Mark
+from pdp.core.metering.ledger import Holder, Mark, Succession
 from pdp.store.tables import Instant, database_now, insert_for, lease_holders, stand_in_clock
 
 
@@ -31,10 +30,13 @@ def write(connection: Connection, holder_id: str, mark: Mark) -> None:
     connection.execute(update(lease_holders).where(lease_holders.c.boot_id == holder_id), mark._asdict())
 
 
-def adopt(connection: Connection, holder_id: str, generations: list[int], last_batch: int) -> None:
-    if (mark := read(connection, holder_id, lock=True)) is None:
-        raise Stale(ledger.FOREIGN)
-    write(connection, holder_id, ledger.adopted(mark, generations, last_batch))
+def adopt(connection: Connection, succession: Succession) -> None:
+    found = read(connection, holder_id := succession.holder_id, lock=True)
+    mark = ledger.adopted(found, succession)
+    if found is None:
+        enter(connection, Holder(holder_id, mark.generation))
+    else:
+        write(connection, holder_id, mark)
 
 
 @cache

@@ -1,16 +1,16 @@
 """The ledger that a meter speaks to. A renewal is a fixed number of statements, however many counters it covers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sqlalchemy import Connection, delete
 
 from pdp.core.metering import events, ledger
 from pdp.core.metering.calls import Key
 from pdp.core.metering.charges import Spend
-from pdp.core.metering.ledger import Batch, Grants, LeaseGrant, Parked, Renewal, Total
+from pdp.core.metering.ledger import Batch, Grants, LeaseGrant, Parked, Renewal, Succession, Total
 from pdp.store.database import Database, Locked
 from pdp.store.ledger import balances, bulk, holders, leases, records, totals
-from pdp.store.tables import corrupt_rows_as_outage, parked_charges
+from pdp.store.tables import corrupt_rows_as_outage, database_now, parked_charges
 
 
 class DatabaseLedger:
@@ -24,19 +24,28 @@ class DatabaseLedger:
         except Locked:
             return self._database.briefly(lambda connection: _renew(connection, renewal, patient=False))
 
-    def adopt(self, holder_id: str, generations: list[int], last_batch: int) -> list[Key]:
+    def adopt(self, succession: Succession) -> list[Key]:
         def adopt(connection: Connection) -> list[Key]:
-            holders.adopt(connection, holder_id, generations, last_batch)
-            return [lease.key for lease in leases.of_holder(connection, holder_id)]
+            holders.adopt(connection, succession)
+            return [lease.key for lease in leases.of_holder(connection, succession.holder_id)]
 
         return self._database.write(adopt)
 
-    def unpark(self, reference: str) -> Parked | None:
+    def correct(self, reference: str, correction: Callable[[Parked], Batch]) -> Batch | None:
         columns = parked_charges.c
         taking = delete(parked_charges).where(columns.reference == reference).returning(columns.charge)
-        text = self._database.write(lambda connection: connection.scalar(taking))
-        with corrupt_rows_as_outage(parked_charges):
-            return events.parked_from(text) if text else None
+
+        def correct(connection: Connection) -> Batch | None:
+            if not (text := connection.scalar(taking)):
+                return None
+            with corrupt_rows_as_outage(parked_charges):
+                parked = events.parked_from(text)
+            batch = correction(parked)
+            found = totals.lock(connection, batch.totals)
+            totals.write(connection, _add(connection, batch, found, database_now(connection)))
+            return batch
+
+        return self._database.write(correct)
 
 
 def _renew(connection: Connection, renewal: Renewal, patient: bool) -> Grants:

@@ -7,7 +7,6 @@ from pdp.core.errors import NotFound
 from pdp.core.limits import Team
 from pdp.core.metering import meter, shares
 from pdp.core.metering.calls import Kind, Usage
-from pdp.core.metering.charges import Pricing
 from pdp.core.metering.meter import Waiter
 from pdp.core.rules import Dimension
 from pdp.core.serving import Serving
@@ -315,7 +314,7 @@ def test_charges_to_correct_are_bounded_in_an_outage_and_reported_in_parts(one, 
     monkeypatch.setattr(meter, "MAX_UNREPORTED", 6)
     node = one()
     for number in range(5):
-        node.meter.settle(node.admit(micro_usd=9).ticket, [Usage()], True, f"r{number}", Pricing(), node.now)
+        node.settle(node.admit(micro_usd=9), guessed=True, reference=f"r{number}")
     assert node.admit().reason is Reason.OVERLOADED
     assert [len(renewal.batch.parked) for renewal in iter(node.renew_once, None)] == [2, 2, 1]
     assert node.admit().allowed
@@ -343,3 +342,35 @@ def test_a_quota_that_starts_from_the_records_leaves_out_the_tokens_of_media(one
     node.fleet.run(11)
     assert node.admit(user="kim", tokens=1000).allowed
     assert [(spend.micro_usd, spend.tokens) for spend in node.fleet.ledger.records.values()] == [(5, 0)]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@pytest.mark.parametrize("lapsed", [False, True])
+def test_a_model_that_only_settle_names_counts_on_its_own_budget(one, lapsed, restarted):
+    node = one(usd(10), usd(1, models=["opus"]))
+    fleet, opus = node.fleet, money(team="ml", models=("opus",))
+    assert node.spend(1000, model="opus").allowed
+    call = node.admit(micro_usd=5000)
+    fleet.run(901 * lapsed, step=1)
+    node.settle(call, micro_usd=10, tokens=0, others=[Usage("opus", 900_000, 0)])
+    if restarted:
+        fleet.nodes = [node.successor().confirm(), node := fleet.boot()]
+        fleet.run(1)
+    assert node.admit(model="opus", micro_usd=100_000).http_status == 402
+    fleet.run(200, step=1)
+    assert (fleet.spent[opus], fleet.spent[DECEMBER], fleet.held(opus)) == (901_000, 901_010, 0)
+
+
+def test_of_a_long_backlog_an_estimate_never_comes_after_what_takes_it_back(one, monkeypatch):
+    monkeypatch.setattr(shares, "MAX_BATCH_ENTRIES", 1)
+    monkeypatch.setattr("pdp.core.metering.books._SORTED_ENTRIES", 2)
+    node = one()
+    calls = [node.admit(user=str(number), micro_usd=100 + number) for number in range(6)]
+    node.fleet.clock.advance(901)
+    node.reply(node.meter.renewal(node.fleet.snapshot, node.now), None)
+    for call in calls:
+        node.settle(call, micro_usd=1, tokens=0)
+    node.fleet.clock.advance(1)
+    while node.renew_once():
+        assert all(spend.estimated_micro_usd >= 0 for spend in node.fleet.ledger.records.values())
+    assert node.fleet.spent[DECEMBER] == 6

@@ -85,3 +85,16 @@ def test_requests_that_tpm_refuses_draw_no_rpm(clock):
     assert fleet.nodes[0].admit(tokens=1000, wants_ticket=False).allowed
     assert [fleet.nodes[0].admit(tokens=500, wants_ticket=False).retry_after for _ in range(9)] == [30] * 9
     assert fleet.renewals == before + 1
+
+
+@pytest.mark.parametrize("was_taken", [False, True])
+def test_a_debt_counts_once_whether_a_renewal_or_only_its_reply_is_lost(clock, was_taken):
+    fleet = fleet_under(clock, rate(tpm=6000), size=2)
+    first, second = fleet.nodes
+    first.settle(first.admit(tokens=5000), tokens=9000)
+    renewal = first.meter.renewal(fleet.snapshot, first.now)
+    if was_taken:
+        fleet.send(renewal)
+    first.reply(renewal, None)
+    first.renew()
+    assert second.admit(tokens=100).retry_after == pytest.approx(31)

@@ -1,12 +1,14 @@
 """Forfeits and estimates: kept apart, named in refusals, and released."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from harness.policies import policy, quota, usd
 from harness.sidecars import status
 from harness.waiting import eventually
+from pdp.core.errors import Unavailable
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
 from tests.support.admin import admin_cli, pdp, sql
@@ -54,6 +56,20 @@ def test_estimates_are_named_in_a_refusal_and_released_from_every_counter_once(b
     for table in ("usage_records", "usage_days"):
         sums = f"SELECT sum(requests), sum(micro_usd), sum(estimated_micro_usd), sum(tokens) FROM {table}"
         assert sql(database_url, sums) == [(2, 240, 200, 6)]
+
+
+def test_a_correction_that_fails_halfway_can_be_made_again(boot, monkeypatch):
+    sidecar = boot()
+    ticket = sidecar.client.admit(**KIM, micro_usd=1_500_000, tokens=600).ticket
+    sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=ticket, estimated=True, reference="resp_1"))
+    assert sidecar.app.state.meter.flush()
+    request = meter_pb2.CorrectRequest(reference="resp_1", used={"micro_usd": 40, "tokens": 4})
+    with monkeypatch.context() as patch, status("UNAVAILABLE"):
+        patch.setattr("pdp.store.ledger.records.add", Mock(side_effect=Unavailable("the connection failed")))
+        sidecar.meter.Correct(request)
+    assert sidecar.meter.Correct(request).corrected
+    assert sidecar.client.admit(**KIM, micro_usd=1_900_000)
+    assert figures(boot(), "used") == [40, 40, 40, 40, 40, 4], "it is in the database before the answer"
 
 
 def test_forfeits_are_released_within_the_scope_that_is_named(boot, clock, database_url):

@@ -1,0 +1,60 @@
+"""From the usage in a sidecar's books to what the database adds to its records and counters."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pdp.core.counters import Window
+from pdp.core.metering.calls import Key, Tab
+from pdp.core.metering.charges import Charge, Spend
+from pdp.core.metering.ledger import COMPANY_MONTH, Batch, Parked, Row
+
+
+class Entry(NamedTuple):
+    """Unreported usage is added up under these."""
+
+    tab: Tab
+    model: str
+    # It takes an estimate back. Kept apart, as a lease must not shrink until the database has it.
+    reversal: bool = False
+
+    def counted_on(self) -> list[Key]:
+        return [
+            key
+            for key in self.tab.keys
+            if key.counter.window is not Window.IN_FLIGHT and key.counter.scope.covers_model(self.model)
+        ]
+
+
+class Sent(NamedTuple):
+    """A batch that the database may or may not have added."""
+
+    number: int
+    entries: dict[Entry, Spend]
+    parked: dict[str, Parked]
+
+    def batch(self) -> Batch:
+        return _batch(self.number, self.entries.items(), self.parked)
+
+
+def correction(tab: Tab, earlier: tuple[Charge, ...], charges: tuple[Charge, ...]) -> Batch:
+    """It has no number: it counts once because the same transaction takes its reference."""
+    taken_back = [(Entry(tab, model, reversal=True), spend.reversed()) for model, spend in earlier]
+    return _batch(0, [*taken_back, *((Entry(tab, model), spend) for model, spend in charges)], {})
+
+
+def _batch(number: int, entries: Iterable[tuple[Entry, Spend]], parked: Mapping[str, Parked]) -> Batch:
+    records: dict[Row, Spend] = {}
+    totals: dict[Key, tuple[int, int]] = {}
+    covered: dict[Key, int] = {}
+    for entry, spend in entries:
+        if not entry.tab.counts_tokens:  # Quotas start from the records.
+            spend = spend._replace(tokens=0, estimated_tokens=0, counted_tokens=0)
+        row = Row.of(entry.tab, entry.model)
+        records[row] = records[row].plus(spend) if row in records else spend
+        for key in entry.counted_on():
+            amount, estimated = spend.on(key.counter)
+            covered[key] = covered.get(key, 0) + max(0, amount)
+            if key.counter != COMPANY_MONTH:
+                before = totals.get(key, (0, 0))
+                totals[key] = before[0] + amount, before[1] + estimated
+    return Batch(number, records, totals, covered, parked)
