@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdp import __version__
-from pdp.config import OFF, Config
+from pdp.config import Config
+from pdp.config.fields import OFF
 from pdp.core.errors import Invalid
 from pdp.core.rules import Dimension
 from pdp.engine.decision_log import DecisionLog

@@ -9,7 +9,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ValidationError
 
-from pdp.config import OFF, Config, Envoy, Tls, TokenSlot, read_config
+from pdp.config import Config, read_config
+from pdp.config.entries import Envoy, Tls, TokenSlot
+from pdp.config.fields import OFF
 from pdp.core.caps import Cap, CapMode, Caps
 from pdp.core.errors import Invalid
 from pdp.core.names import quoted, suggestion

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from pdp.config import TeamEntry
+from pdp.config.entries import TeamEntry
+from pdp.core.names import printable
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.tree import read_bytes
 
@@ -44,10 +45,6 @@ def with_excerpts(problems: Iterable[Problem], config_files: Iterable[str | None
         line = "".join(lines[problem.line - 1 : problem.line]).rstrip()
         cut = line[:_LONGEST] if public and "://" not in line else _without_secrets(line[:_LONGEST])
         yield problem, printable(cut) + (" ..." if len(line) > _LONGEST and cut == line[:_LONGEST] else "")
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _without_secrets(line: str) -> str:

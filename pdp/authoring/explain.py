@@ -69,21 +69,12 @@ class Explanation:
 
 def from_files(setup: Setup, asked: pb.Caller, model: str | None) -> Explanation:
     snapshot, caller = setup.snapshot, wire.caller_of(setup.snapshot, asked)
-    allowed, reason, resolved, denied_by = allows(snapshot, caller, ANY_MODEL if model is None else model)
-    answer = pb.AllowsResponse(
-        allowed=allowed,
-        reason=pb.Reason.ValueType(reason),
-        model=resolved,
-        denied_by=denied_by,
-        snapshot=snapshot.id,
-    )
-    for rule in matching_rules(snapshot, caller):
-        answer.trace.add(rule=rule.id, allows=rule.permits(resolved), location=location(rule.file, rule.line))
-    team = caller.team
+    verdict = allows(snapshot, caller, ANY_MODEL if model is None else model)
+    team, resolved = caller.team, verdict.model
     rules, displaced = _model_rules(setup, caller)
     models, except_models = _usable_models(snapshot, caller)
     return Explanation(
-        answer,
+        wire.allows_message(verdict, snapshot.id, matching_rules(snapshot, caller)),
         wire.limits_message(snapshot.team_limits(team), snapshot.id, database_read=False) if team else None,
         rules,
         list(_bindings(setup, caller, model and resolved)),

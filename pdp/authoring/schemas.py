@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from pdp.authoring.suite import ExpectedLimits, ScopedLimits, Suite
-from pdp.config import Config, OneOrMany
+from pdp.config import Config
+from pdp.config.fields import OneOrMany
 from pdp.core.serving import CATALOG
 from pdp.policy.fields import AsWhole, EmptyIfNull, NotNull
 from pdp.policy.schema import GovernancePolicy

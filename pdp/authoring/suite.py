@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
 
-from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs
-from pdp.config import OneOrMany, OnExceeded, Text
+from pdp.config.fields import OneOrMany, OnExceeded, Text
 from pdp.core.errors import Invalid
 from pdp.core.groups import MAX_CALLER_GROUPS
 from pdp.core.models import MAX_MODELS
+from pdp.core.names import printable
 from pdp.policy.fields import Name, NotNull, Printable, Strict, micro_usd, whole_number
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.schema import ModelEntry, Models, Period

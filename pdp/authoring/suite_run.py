@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from pdp.authoring.excerpts import printable
 from pdp.authoring.setup import Inputs, Progress, inputs_of, kind_of, load
 from pdp.authoring.suite import LocatedCase, read_suite
 from pdp.authoring.suite_check import failures
 from pdp.core.errors import Invalid
+from pdp.core.names import printable
 from pdp.policy.problems import Problem, Refused
 from pdp.policy.scan import scan
 

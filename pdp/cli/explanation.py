@@ -10,7 +10,7 @@ from pdp.cli.output import print_table, when
 from pdp.core import access
 from pdp.core.counters import Unit
 from pdp.core.models import ANY_MODEL
-from pdp.live.prices import no_price
+from pdp.core.prices import no_price
 from pdp.v1 import decision_pb2 as pb
 
 
@@ -52,8 +52,8 @@ def as_data(found: Explanation, model: str | None) -> dict[str, Any]:
 
 
 def show(found: Explanation, caller: pb.Caller, model: str | None) -> None:
-    who = " in ".join(f"{kind} {name!r}" for kind, name in (("user", caller.user), ("team", caller.team)) if name)
-    _print_answer(found, access.Caller(caller.team, caller.user), who, model)
+    who = access.Caller(caller.team, caller.user)
+    _print_answer(found, who, model)
     if found.groups:
         print(f"Groups: {', '.join(found.groups)}")
     for group in sorted(set(caller.groups) - set(found.groups)) if found.groups is not None else ():
@@ -61,10 +61,10 @@ def show(found: Explanation, caller: pb.Caller, model: str | None) -> None:
     _print_rules(found, bool(model))
     if model and found.models is not None:
         _print_price(found)
-    _print_limits(found, who)
+    _print_limits(found, str(who))
 
 
-def _print_answer(found: Explanation, caller: access.Caller, who: str, model: str | None) -> None:
+def _print_answer(found: Explanation, who: access.Caller, model: str | None) -> None:
     answer, reason = found.answer, access.Reason(found.answer.reason)
     suspended = reason in (access.Reason.TEAM_SUSPENDED, access.Reason.USER_SUSPENDED)
     denied = suspended or (model and not answer.allowed)
@@ -72,9 +72,7 @@ def _print_answer(found: Explanation, caller: access.Caller, who: str, model: st
     if found.admission and blocked:
         print("BLOCKED NOW:", found.admission.message)
     if denied:
-        print(
-            "DENIED:", access.denial_message(caller, access.Verdict(False, reason, answer.model, answer.denied_by))
-        )
+        print("DENIED:", access.denial_message(who, access.Verdict(False, reason, answer.model, answer.denied_by)))
     elif model:
         print(f"{'Apart from that,' if blocked else 'ALLOWED:'} {who} may use model {answer.model!r}.")
     elif found.models is not None:

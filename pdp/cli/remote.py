@@ -18,7 +18,8 @@ from typer.core import TyperGroup
 
 from pdp.cli.output import AsJson, ConfigFile, group, print_json
 from pdp.client.channel import Tls, open_channel
-from pdp.config import OFF, Config
+from pdp.config import Config
+from pdp.config.fields import OFF
 from pdp.core import errors
 from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, load_settings, read_token, token_in
 from pdp.v1.admin_pb2 import GetUsageCapsRequest

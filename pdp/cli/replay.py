@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 from pdp.cli.findings import FINDINGS, needing_valid_files, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json, print_table
 from pdp.core.counters import dollars
-from pdp.core.names import plural
+from pdp.core.names import plural, printable
 
 if TYPE_CHECKING:
     from pdp.replay.findings import Calls, Change, Findings
@@ -86,21 +86,22 @@ def _as_data(findings: "Findings") -> dict[str, Any]:
 
 
 def _print(findings: "Findings", whole: bool) -> None:
+    """A log is only a file, so its text may hold a terminal's control codes."""
     span = f", from {findings.first:%Y-%m-%d %H:%M} to {findings.last:%Y-%m-%d %H:%M %Z}" if findings.first else ""
     print(f"Replayed {plural(findings.decisions, 'decision')} in {plural(findings.lines, 'line')}{span}.")
     for (allowed, reason, rule), group in groupby(_in_order(findings), lambda pair: pair[0][:3]):
         callers = list(group)
         total = plural(sum(calls.count for _, calls in callers), "call")
         verdict = "no longer be refused" if allowed else "now be refused"
-        print("\n" + _safe(f"{total} would {verdict}{rule and ' by '}{rule} ({reason.replace('_', ' ')}):"))
+        print("\n" + printable(f"{total} would {verdict}{rule and ' by '}{rule} ({reason.replace('_', ' ')}):"))
         rows = [
             [
-                _safe(change.team) or "-",
-                _safe(change.user) or "-",
+                printable(change.team) or "-",
+                printable(change.user) or "-",
                 f"{calls.count:,}",
                 dollars(calls.micro_usd) if calls.micro_usd else "-",
                 f"{calls.first:%Y-%m-%d %H:%M}",
-                _safe(", ".join(calls.models)),
+                printable(", ".join(calls.models)),
             ]
             for change, calls in (callers if whole else callers[:_MOST_CALLERS])
         ]
@@ -111,9 +112,4 @@ def _print(findings: "Findings", whole: bool) -> None:
     summary = f"{plural(refused, 'call')} would now be refused, and {allowed_now:,} would now be allowed."
     print("\n" + (summary if findings.changes else "No answer would differ."))
     for note in findings.notes():
-        print(_safe(f"Note: {note}"))
-
-
-def _safe(text: str) -> str:
-    """A log is only a file, so its text may hold a terminal's control codes."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+        print(printable(f"Note: {note}"))

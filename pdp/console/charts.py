@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pdp.core.periods import Period
 
-# As many as console.css has colours for. Further models share a grey.
+# As many as figures.css has colours for. Further models share a grey.
 NAMED_SERIES = 5
 _MOST_STEPS = 6
 _CENT = 10_000

@@ -44,6 +44,9 @@ class Caller(NamedTuple):
     # Those that the gateway asserts, sorted. The config may put the caller in more.
     groups: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return " in ".join(f"{kind} {name!r}" for kind, name in (("user", self.user), ("team", self.team)) if name)
+
 
 class Verdict(NamedTuple):
     allowed: bool
@@ -132,7 +135,6 @@ def allows(snapshot: Snapshot, caller: Caller, model: str) -> Verdict:
 
 def denial_message(caller: Caller, verdict: Verdict) -> str:
     """The sentence that a refused client reads."""
-    who = " in ".join(f"{kind} {name!r}" for kind, name in (("user", caller.user), ("team", caller.team)) if name)
     match verdict.reason:
         case Reason.TEAM_SUSPENDED:
             return f"Team {caller.team!r} is suspended."
@@ -141,5 +143,5 @@ def denial_message(caller: Caller, verdict: Verdict) -> str:
         case Reason.KEY_DENIES:
             return f"This API key may not use model {verdict.model!r}."
         case Reason.NO_POLICY:
-            return f"No policy gives {who} access to model {verdict.model!r}."
-    return f"Rule {verdict.denied_by!r} does not let {who} use model {verdict.model!r}."
+            return f"No policy gives {caller} access to model {verdict.model!r}."
+    return f"Rule {verdict.denied_by!r} does not let {caller} use model {verdict.model!r}."

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from pdp.core.names import quoted
+
 MILLION = 1_000_000
 
 
@@ -102,3 +104,11 @@ class Price(NamedTuple):
             if name == tier:
                 return scale
         return self.standard
+
+
+def no_price(model: str, budget: str = "a budget") -> str:
+    """Why a call is refused."""
+    return (
+        f"Model {quoted(model)} has no price, so it cannot be used under {budget}. "
+        "An administrator can give it a `price` or `pricedAs` under `models` in the pdp config."
+    )

@@ -28,6 +28,8 @@ from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN
 
 UNITS = {unit: pb.Unit.Value(f"UNIT_{unit.name}") for unit in Unit}
 WINDOWS = {window: pb.Window.Value(f"WINDOW_{window.name}") for window in Window}
+UNIT_OF = {number: unit for unit, number in UNITS.items()}
+WINDOW_OF = {number: window for window, number in WINDOWS.items()}
 _LOOKUP, _LAST_AMOUNT = pb.CALL_KIND_LOOKUP, pb.Usage.MICRO_USD_FIELD_NUMBER
 _KINDS = {number: Kind(number) for number in pb.CallKind.values()}
 
@@ -118,11 +120,12 @@ def standing_message(standing: Standing) -> pb.LimitStanding:
 
 
 def counter_of(standing: pb.LimitStanding) -> Counter:
-    given = {field.name: value for field, value in standing.scope.ListFields()}
-    scope = Scope(given.get("team"), given.get("user"), standing.scope.group, tuple(standing.scope.models))
-    unit = next(unit for unit, number in UNITS.items() if number == standing.unit)
-    window = next(window for window, number in WINDOWS.items() if number == standing.window)
-    return Counter(scope, unit, window)
+    return Counter(scope_of(standing.scope), UNIT_OF[standing.unit], WINDOW_OF[standing.window])
+
+
+def scope_of(scope: pb.Scope) -> Scope:
+    team, user = scope.team if scope.HasField("team") else None, scope.user if scope.HasField("user") else None
+    return Scope(team, user, scope.group, tuple(scope.models))
 
 
 def scope_message(scope: Scope) -> pb.Scope:

@@ -1,6 +1,6 @@
 """Between protobuf messages and the core's values, for what several services share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import TypeVar
 
@@ -9,9 +9,11 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from pdp.core import access, roles
 from pdp.core.caps import Cap, Caps
 from pdp.core.errors import Invalid
+from pdp.core.index import ModelRule
 from pdp.core.limits import Limit, Limits
 from pdp.core.metering.ledger import TeamUsage
 from pdp.core.names import check_name
+from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
 from pdp.v1 import common_pb2, decision_pb2, meter_pb2
 
@@ -53,6 +55,22 @@ def seconds_of(timestamp: Timestamp, field: str) -> float:
 def timestamp(seconds: float) -> Timestamp:
     whole, micros = divmod(round(seconds * 1e6), 10**6)
     return Timestamp(seconds=whole, nanos=micros * 1000)
+
+
+def allows_message(
+    verdict: access.Verdict, snapshot_id: str, traced: Iterable[ModelRule] = ()
+) -> decision_pb2.AllowsResponse:
+    allowed, reason, model, denied_by = verdict
+    answer = decision_pb2.AllowsResponse(
+        allowed=allowed,
+        reason=decision_pb2.Reason.ValueType(reason),
+        model=model,
+        denied_by=denied_by,
+        snapshot=snapshot_id,
+    )
+    for rule in traced:
+        answer.trace.add(rule=rule.id, allows=rule.permits(model), location=location(rule.file, rule.line))
+    return answer
 
 
 def caps_message(caps: Caps) -> decision_pb2.Caps:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from pdp.config import AlertEntry
+from pdp.config.entries import AlertEntry
 from pdp.core import alerts
 from pdp.core.advice import named_in_files
 from pdp.core.budgets import Budget

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
-from functools import lru_cache, partial
+from functools import partial
 
 from pdp.core.bounds import Bound
 from pdp.core.budgets import PACE_DAYS, Budget, LimitsInForce
@@ -19,8 +19,6 @@ from pdp.store.database import Database
 
 # By a scope's team and user: each model, with its money and tokens.
 _Recent = dict[tuple[str | None, str | None], list[tuple[str, int, int]]]
-
-_period_named = lru_cache(maxsize=64)(period_named)
 
 
 def periods_of(day: date) -> list[str]:
@@ -39,7 +37,7 @@ class Budgets:
         for (counter, name), balance in balances.items():
             if not counter.window.is_calendar:
                 continue
-            period = _period_named(counter.window, name)
+            period = period_named(counter.window, name)
             bound = in_force.on(counter, balance.limit) if period.end_day > today else Bound(counter, None, None)
             if bound and bound.limit:
                 soft = bound.warn.value if bound.warn and bound.warn.value < bound.limit.value else 0

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from pdp import __version__
 from pdp.core.errors import Unavailable
 from pdp.core.metering.calls import Key
+from pdp.core.names import printable
 from pdp.live.alerts import Watch
 from pdp.live.loop import Loop
 from pdp.live.state import State
@@ -93,5 +94,4 @@ class Presence:
 def _one_line(error: str) -> str:
     """A file's name may hold anything."""
     first, *others = error.splitlines()
-    printable = "".join(each if each.isprintable() else "?" for each in first[:_LONGEST_ERROR])
-    return printable + " (and more)" * bool(others)
+    return printable(first[:_LONGEST_ERROR]) + " (and more)" * bool(others)

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from pdp.core.alerts import Alert
 from pdp.core.errors import Unavailable
+from pdp.core.names import plural
 from pdp.live.loop import Loop
 from pdp.live.webhooks import TIMEOUT_SECONDS, Failure, Webhook
 from pdp.store import alerts
@@ -49,7 +50,7 @@ class Outbox:
         """Send one alert, if one is due. Returns the seconds until the next step."""
         try:
             backlog = self._database.read(partial(alerts.backlog, receiver=self.webhook.name))
-            waiting = f"{backlog.alerts:,} alert{'s' * (backlog.alerts > 1)}"
+            waiting = plural(backlog.alerts, "alert")
             self.warning = (
                 backlog.error and f"{waiting} for {self.webhook.name} cannot be sent yet: {backlog.error}"
             )

@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from typing import Any
 
 from pdp import price_list
-from pdp.core.names import quoted
 from pdp.core.prices import Price
 from pdp.core.snapshot import Snapshot
 from pdp.price_list import Quote
@@ -38,11 +37,3 @@ def quote_of(snapshot: Snapshot, model: str, wall: float) -> Quote | None:
     if listed and given != model:
         return listed._replace(origin=f"{listed.origin}, by the config's pricedAs")
     return listed
-
-
-def no_price(model: str) -> str:
-    """Why a call under a budget is refused."""
-    return (
-        f"Model {quoted(model)} has no price, so it cannot be used under a budget. "
-        "An administrator can give it a `price` or `pricedAs` under `models` in the pdp config."
-    )

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pdp import __version__
-from pdp.config import AlertEntry
+from pdp.config.entries import AlertEntry
 from pdp.core.errors import Invalid
 
 TIMEOUT_SECONDS = 10

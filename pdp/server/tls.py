@@ -5,7 +5,7 @@ import logging
 import grpc
 
 from pdp.client import pem
-from pdp.config import Tls
+from pdp.config.entries import Tls
 from pdp.core.errors import Invalid
 
 log = logging.getLogger(__name__)

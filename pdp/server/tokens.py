@@ -10,7 +10,7 @@ from hmac import compare_digest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from pdp.config import TokenSlot
+from pdp.config.entries import TokenSlot
 from pdp.core.errors import Invalid, Unauthenticated
 from pdp.core.roles import Actor, Subject, SubjectType
 from pdp.settings import TOKEN_FILE, TOKEN_VARIABLE, check_token, read_token, token_in

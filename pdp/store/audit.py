@@ -57,4 +57,4 @@ def entries(
         query = query.where(or_(*(each.icontains(text, autoescape=True) for each in columns for text in texts)))
     rows, token = fetch(connection, query, [audit.c.id], page, newest_first=not oldest_first)
     with corrupt_rows_as_outage(audit):
-        return [Entry(*row)._replace(actor=Subject.parse(row.actor)) for row in rows], token
+        return [Entry(**row._asdict())._replace(actor=Subject.parse(row.actor)) for row in rows], token

@@ -74,7 +74,7 @@ def lock(connection: Connection, project: str) -> Project:
     row = connection.execute(touch.returning(*_COLUMNS)).first()
     if row is None:
         raise _no_project(project)
-    return Project(*row)
+    return Project(**row._asdict())
 
 
 def create(connection: Connection, actor: Subject, project: str) -> Project:

@@ -5,7 +5,7 @@ import pytest
 
 from harness.policies import allow, budget, deny, policy, rate, unlimited, usd
 from harness.sidecars import write_setup
-from pdp.live.prices import no_price
+from pdp.core.prices import no_price
 from pdp.v1 import admin_pb2, meter_pb2
 from tests.support.authoring import pdp
 from tests.test_decision_cases import documents, each_group, expected

@@ -1,11 +1,10 @@
 """Corrections of the ledger."""
 
-import re
-
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
 from pdp.core.models import canonical_entries, check_entry
 from pdp.core.names import check_comment, check_identifier, check_name, quoted
+from pdp.core.reports import month_named
 from pdp.core.roles import Actor
 from pdp.core.snapshot import Snapshot
 from pdp.engine import meter_wire, wire
@@ -13,8 +12,6 @@ from pdp.server.admin.base import Calls
 from pdp.store import usage
 from pdp.store.ledger import adjustments
 from pdp.v1 import admin_pb2 as pb
-
-_WINDOWS = {number: window for window, number in meter_wire.WINDOWS.items() if window.is_calendar}
 
 
 class AdjustmentCalls(Calls):
@@ -46,12 +43,11 @@ def _adjustment_of(request: pb.AdjustUsageRequest, snapshot: Snapshot, this_mont
         raise Invalid("the adjustment is empty: give micro_usd, tokens, release_forfeited or release_estimated")
     if request.micro_usd and request.tokens:
         raise Invalid("micro_usd and tokens are on different counters: adjust them one at a time")
-    if request.window and request.window not in _WINDOWS:
-        raise Invalid("window must be a day, a week or a month")
     unit, usual = (Unit.TOKENS, Window.DAY) if request.tokens else (Unit.MICRO_USD, Window.MONTH)
-    window, amount, month = _WINDOWS.get(request.window, usual), request.micro_usd or request.tokens, request.month
-    if month and not re.fullmatch(r"[1-9][0-9]{3}-(0[1-9]|1[0-2])", month):
-        raise Invalid(f"month must be like 2026-12, not {quoted(month)}")
+    window = meter_wire.WINDOW_OF.get(request.window) if request.window else usual
+    if not (window and window.is_calendar):
+        raise Invalid("window must be a day, a week or a month")
+    amount, month = request.micro_usd or request.tokens, request.month and month_named(request.month, "month").name
     if month > this_month:
         raise Invalid(f"month {month} has not begun")
     if month and amount and window is not Window.MONTH:
@@ -70,16 +66,14 @@ def _adjustment_of(request: pb.AdjustUsageRequest, snapshot: Snapshot, this_mont
 def _scope_of(request: pb.AdjustUsageRequest, snapshot: Snapshot) -> Scope:
     if not request.HasField("scope"):
         return Scope(check_name(request.team, "team"))
-    given = request.scope
-    if request.team or (given.group and (given.HasField("team") or given.HasField("user"))):
+    team, user, group, models = meter_wire.scope_of(request.scope)
+    if request.team or (group and (team, user) != (None, None)):
         raise Invalid("give team or scope, and in a scope either a group, or a team and a user")
-    if given.group and given.group not in snapshot.groups.declared:
-        raise Invalid(f"group {quoted(given.group)} is not declared in the config")
-    team, user = (
-        getattr(given, field) and check_name(getattr(given, field), f"scope.{field}")
-        if given.HasField(field)
-        else None
-        for field in ("team", "user")
+    if group and group not in snapshot.groups.declared:
+        raise Invalid(f"group {quoted(group)} is not declared in the config")
+    return Scope(
+        team and check_name(team, "scope.team"),
+        user and check_name(user, "scope.user"),
+        group,
+        canonical_entries([check_entry(entry, "scope.models") for entry in models], snapshot.aliases),
     )
-    entries = [check_entry(entry, "scope.models") for entry in given.models]
-    return Scope(team, user, given.group, canonical_entries(entries, snapshot.aliases))

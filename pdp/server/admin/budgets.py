@@ -81,8 +81,10 @@ def budget_message(standing: LimitStanding | None, period: str, outlook: Forecas
 
 
 def _standing(budget: Budget, ends_at: float) -> LimitStanding:
-    spent, estimated, held, forfeited, *_ = budget.balance
-    figures = Figures(used=spent, held=held, forfeited=forfeited, estimated=estimated)
+    balance = budget.balance
+    figures = Figures(
+        used=balance.spent, held=balance.held, forfeited=balance.forfeited, estimated=balance.estimated
+    )
     return meter_wire.standing_message(Standing(budget.counter, budget.limit, figures, ends_at))
 
 

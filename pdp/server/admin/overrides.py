@@ -22,8 +22,6 @@ from pdp.store.tables import database_now
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
 
-_UNITS = {number: unit for unit, number in meter_wire.UNITS.items()}
-_WINDOWS = {number: window for window, number in meter_wire.WINDOWS.items()}
 _BESIDE_0_1_0 = (
     "this database was migrated from 0.1.0 in the last 30 days: "
     "a sidecar that still runs 0.1.0 cannot see overrides, and keeps to the old limits"
@@ -101,14 +99,14 @@ def _override_of(request: pb.AddOverrideRequest) -> Override:
         raise Invalid("scope is required; an empty one is everyone")
     if request.suspended == bool(request.unit or request.window or request.value):
         raise Invalid("an override needs either suspended, or a unit, a window and a value")
-    if not request.suspended and not (request.unit in _UNITS and request.window in _WINDOWS):
+    unit, window = meter_wire.UNIT_OF.get(request.unit), meter_wire.WINDOW_OF.get(request.window)
+    if not request.suspended and not (unit and window):
         raise Invalid("a limit needs a unit and a window")
-    given = request.scope
+    team, user, group, models = meter_wire.scope_of(request.scope)
     scope = Scope(
-        check_name(given.team, "team") if given.HasField("team") else None,
-        check_name(given.user, "user") if given.HasField("user") else None,
-        given.group and check_name(given.group, "group"),
-        tuple(check_entry(entry, "models") for entry in given.models),
+        None if team is None else check_name(team, "team"),
+        None if user is None else check_name(user, "user"),
+        group and check_name(group, "group"),
+        tuple(check_entry(entry, "models") for entry in models),
     )
-    unit, window = _UNITS.get(request.unit), _WINDOWS.get(request.window)
     return Override(scope, 0, unit, window, request.value, comment=check_comment(request.comment))

@@ -10,7 +10,6 @@ from pdp.core.models import ANY_MODEL
 from pdp.core.periods import period_of
 from pdp.core.reports import Query, days_asked
 from pdp.core.roles import Actor
-from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
 from pdp.engine import meter_wire, wire
 from pdp.engine.why import explained
@@ -19,7 +18,7 @@ from pdp.server.admin.budgets import budget_message
 from pdp.server.admin.typos import likely_typos
 from pdp.store import reports
 from pdp.v1 import reports_pb2 as pb
-from pdp.v1.decision_pb2 import AllowsResponse, Reason
+from pdp.v1.decision_pb2 import AllowsResponse
 from pdp.v1.meter_pb2 import StandingRequest, StandingResponse
 
 
@@ -62,13 +61,8 @@ class WhyCalls(Calls):
 
 def _access(snapshot: Snapshot, caller: access.Caller, model: str, traced: bool = False) -> AllowsResponse:
     """As Allows answers, but it is not a decision to count or log."""
-    allowed, reason, model, denied_by = access.allows(snapshot, caller, model)
-    answer = AllowsResponse(
-        allowed=allowed, reason=Reason.ValueType(reason), model=model, denied_by=denied_by, snapshot=snapshot.id
-    )
-    for rule in access.matching_rules(snapshot, caller) if traced else ():
-        answer.trace.add(rule=rule.id, allows=rule.permits(model), location=location(rule.file, rule.line))
-    return answer
+    rules = access.matching_rules(snapshot, caller) if traced else ()
+    return wire.allows_message(access.allows(snapshot, caller, model), snapshot.id, rules)
 
 
 def _cut_for(actor: Actor, standing: StandingResponse) -> StandingResponse:

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse  # type: ignore[import-untyped]
 
-from pdp.config import Envoy
+from pdp.config.entries import Envoy
 from pdp.core.errors import Invalid
 from pdp.core.snapshot import Snapshot
 from pdp.engine.engine import Engine

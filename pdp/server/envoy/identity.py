@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, cached
 from google.protobuf.struct_pb2 import Struct, Value
 
-from pdp.config import Envoy
+from pdp.config.entries import Envoy
 from pdp.core.errors import Invalid
 from pdp.core.names import check_name, quoted
 from pdp.core.snapshot import Snapshot

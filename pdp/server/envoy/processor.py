@@ -15,7 +15,7 @@ from typing import Any
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest  # type: ignore[import-untyped]
 from prometheus_client import Counter
 
-from pdp.config import Envoy
+from pdp.config.entries import Envoy
 from pdp.core.errors import Invalid, Unavailable
 from pdp.core.models import MAX_MODELS
 from pdp.core.names import check_name

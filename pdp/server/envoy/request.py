@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from pdp.config import Envoy
+from pdp.config.entries import Envoy
 from pdp.core.errors import Invalid
 from pdp.core.names import MAX_NAME, check_name, quoted
 from pdp.formats.prompts import Prompt, read_prompt
