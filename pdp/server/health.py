@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 
 from grpc_health.v1 import health, health_pb2
@@ -35,6 +36,8 @@ class Health:
         self._state = state
         self._require_database = require_database
         self._stopping = False
+        # The resolver and the meter each update from their own thread.
+        self._lock = Lock()
         self._serving = dict.fromkeys(["", *services], False)
         self._watchers: set[Callable[[], object]] = set()
         self.servicer = _Servicer(self._serving.keys())
@@ -46,21 +49,23 @@ class Health:
 
         Once ready, a sidecar stays so: database trouble must not take every gateway out of rotation at once.
         """
-        resolver = self._state.resolver
-        failing = resolver.failing
-        if not self._stopping and not (failing and (resolver.contract_broken or self._require_database)):
-            self.ready = True
-        down = _NEED_THE_DATABASE if failing else {_METER_SERVICE} if self._state.meter.source.error else ()
-        for service, before in self._serving.items():
-            self._serving[service] = self.ready and service not in down
-            if self._serving[service] != before:
-                self.servicer.set(service, _SERVING if self._serving[service] else _NOT_SERVING)
-                self._tell_watchers()
+        with self._lock:
+            resolver = self._state.resolver
+            failing = resolver.failing
+            if not self._stopping and not (failing and (resolver.contract_broken or self._require_database)):
+                self.ready = True
+            down = _NEED_THE_DATABASE if failing else {_METER_SERVICE} if self._state.meter.source.error else ()
+            for service, before in self._serving.items():
+                self._serving[service] = self.ready and service not in down
+                if self._serving[service] != before:
+                    self.servicer.set(service, _SERVING if self._serving[service] else _NOT_SERVING)
+                    self._tell_watchers()
 
     def stop(self) -> None:
-        self._stopping, self.ready = True, False
-        self.servicer.enter_graceful_shutdown()
-        self._tell_watchers()
+        with self._lock:
+            self._stopping, self.ready = True, False
+            self.servicer.enter_graceful_shutdown()
+            self._tell_watchers()
 
     def status(self, service: str) -> health_pb2.HealthCheckResponse:
         if service not in self._serving:
