@@ -10,8 +10,8 @@ from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission, Standing
 from pdp.core.metering.claims import Claim, Plan
 from pdp.core.metering.fit import Figures, Fit
-from pdp.core.names import quoted
 from pdp.core.periods import period_named
+from pdp.core.prices import no_price
 
 _HELD_SECONDS = 2
 _CENT = 10_000
@@ -74,11 +74,7 @@ def refusal(fit: Fit, standing: Standing, amount: int, wall: float, zone: tzinfo
 
 def unpriced(model: str, claim: Claim) -> Admission:
     assert claim.limit
-    message = (
-        f"Model {quoted(model)} has no price, so it cannot be used under the "
-        f"{claim.key.counter.describe(claim.limit.value)}. "
-        "An administrator can give it a `price` or `pricedAs` under `models` in the pdp config."
-    )
+    message = no_price(model, f"the {claim.key.counter.describe(claim.limit.value)}")
     return Admission(False, Reason.UNPRICED, 403, message, denied_by=claim.limit.source)
 
 
