@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from harness.waiting import free_port
 
 EXAMPLE = Path(__file__).parents[1] / "deploy/envoy"
 ENVOY = Path(sys.executable).with_name("envoy")
@@ -19,9 +20,7 @@ ANY_PORT = "127.0.0.1:0"
 def copy_example(folder, provider_port):
     """Only the ports change. Returns the one that Envoy will listen on."""
     shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("jwks.json", "*.sock", ".*"))
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    config = folder / "envoy.yaml"
+    config, port = folder / "envoy.yaml", free_port()
     text = config.read_text().replace("port_value: 10000}", f"port_value: {port}}}")
     config.write_text(text.replace("port_value: 8000}", f"port_value: {provider_port}}}"))
     return port

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -25,13 +26,14 @@ ROLES = {"pdp_runtime": "runtime", "pdp_sidecar": "sidecar"}
 AS_USER = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
 
 
-def unprivileged_folder(prefix):
-    folder = Path(tempfile.mkdtemp(prefix=prefix))
+def unprivileged_folder(prefix, parent=None):
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     if AS_USER:
         shutil.chown(folder, "nobody")
     return folder
 
 
+@cache
 def installed():
     """Major version to the folder of its programs."""
     candidates = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *filter(None, [shutil.which("initdb")])]
@@ -73,11 +75,11 @@ class PostgresDatabase:
 
 
 class Postgres:
-    def __init__(self, major=None):
+    def __init__(self, major=None, parent_folder=None):
         self.major = major
         self.programs = programs(major)
         self.port = free_port()
-        self._folder = self.socket_folder = unprivileged_folder("pdp-postgres-")
+        self._folder = self.socket_folder = unprivileged_folder("pdp-postgres-", parent_folder)
         self._names = count()
         self._process = None
 

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -111,6 +112,18 @@ class _Reachable:
         return json.loads(self.http("/healthz")[1])
 
 
+class _App(App):
+    """In the product only one thread refreshes. A test's own call must not overlap that thread's."""
+
+    def __init__(self, *arguments, **flags):
+        self._refreshing = Lock()
+        super().__init__(*arguments, **flags)
+
+    def refresh(self):
+        with self._refreshing:
+            return super().refresh()
+
+
 class Sidecar(_Reachable):
     """In this process. `app.refresh()` reads the database now, in place of waiting for the TTL."""
 
@@ -118,7 +131,7 @@ class Sidecar(_Reachable):
         """`flags` are App's, such as envoy_proc=True."""
         self.folder = Path(config_file).parent
         environ = {"PDP_ADMIN_TOKEN": TOKEN, **(env or {})}
-        self.app = App(load_settings(str(config_file), {}, environ), environ, clock, **flags)
+        self.app = _App(load_settings(str(config_file), {}, environ), environ, clock, **flags)
         if clock is not time and moves_the_database:  # PostgreSQL's own clock cannot be moved.
             self.app.state.database.clock = clock.time
         self.app.start()

@@ -1,20 +1,35 @@
+import gc
 import os
+import time
 from contextlib import ExitStack
 from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.postgres import Postgres
 from harness.sidecars import Sidecar, SidecarProcess, write_setup
 from harness.waiting import FakeClock
 from pdp.live import metering, waiting
+from tests.support.postgres import SharedPostgres
+
+# Tests start Python hundreds of times, and each would compile pdp anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
 # Major versions, as in TEST_POSTGRES="16 18". With none, whichever is at hand.
 POSTGRES_VERSIONS = [int(major) for major in os.environ.get("TEST_POSTGRES", "").split()] or [None]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    # Every reload collects garbage, and would walk the providers' SDKs and all else that earlier tests imported.
+    gc.collect()
+    gc.freeze()
+    # A test on the real clock may not see a day's or a month's counters start again halfway.
+    if (until_midnight := -time.time() % 86_400) < 60:
+        time.sleep(until_midnight + 1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,17 +47,27 @@ def clock():
 
 
 @pytest.fixture(scope="session")
-def postgres_server():
-    """A function from a major version to a running server, which the whole session shares."""
-    servers = {}
+def _postgres_servers():
     with ExitStack() as stack:
+        yield {}, stack
 
-        def server(major=POSTGRES_VERSIONS[-1]):
-            if major not in servers:
-                servers[major] = stack.enter_context(Postgres(major))
-            return servers[major]
 
-        yield server
+@pytest.fixture(autouse=True)
+def postgres_server(_postgres_servers):
+    """A function from a major version to a running server, which the whole session shares.
+
+    A test's databases end with it. Being autouse, this is torn down after the sidecars that use them.
+    """
+    servers, stack = _postgres_servers
+
+    def server(major=POSTGRES_VERSIONS[-1]):
+        if major not in servers:
+            servers[major] = stack.enter_context(SharedPostgres(major))
+        return servers[major]
+
+    yield server
+    for each in servers.values():
+        each.drop_databases()
 
 
 @pytest.fixture(params=POSTGRES_VERSIONS, ids=lambda major: f"postgres{major or ''}")

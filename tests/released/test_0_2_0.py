@@ -60,7 +60,7 @@ def test_its_database_journal_and_files_are_whole_and_go_on(url, boot, database_
     for table in (table for version in (5, 6, 7) for table in ROWS[version]):
         assert sql(url, f"SELECT * FROM {table}"), table
     migrate(database_url, SCHEMA_VERSION)
-    recorded = f"SELECT checksum, shape, grants FROM schema_migrations WHERE version <= {SCHEMA_VERSION}"
+    recorded = f"SELECT checksum, shape, grants FROM schema_migrations WHERE version <= {SCHEMA_VERSION} ORDER BY 1"
     assert sorted(sql(database_url, recorded)) == sorted(sql(url, recorded))
 
     sidecar = boot()

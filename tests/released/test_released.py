@@ -66,7 +66,7 @@ def test_it_has_every_kind_of_record_and_keeps_the_contract(url, sidecar):
 
 def test_todays_migrations_make_the_schema_that_the_release_recorded(url, database_url):
     migrate(database_url, SCHEMA_VERSION)
-    recorded = f"SELECT checksum, shape, grants FROM schema_migrations WHERE version <= {SCHEMA_VERSION}"
+    recorded = f"SELECT checksum, shape, grants FROM schema_migrations WHERE version <= {SCHEMA_VERSION} ORDER BY 1"
     assert sorted(sql(database_url, recorded)) == sorted(sql(url, recorded))
 
 

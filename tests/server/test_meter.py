@@ -35,8 +35,8 @@ def test_a_concurrent_burst_admits_exactly_what_fits(start, database_url, clock)
         assert sorted(admission.http_status for admission in asked) == [0] * 10 + [429] * 90
 
 
-def test_rpm_five_over_three_sidecars_gives_five(start, database_url):
-    sidecars = [start(under(rate(rpm=5)), database=database_url) for _ in range(3)]
+def test_rpm_five_over_three_sidecars_gives_five(start, database_url, clock):
+    sidecars = [start(under(rate(rpm=5)), database=database_url, clock=clock) for _ in range(3)]
     admissions = [spend(sidecar, 0) for sidecar in sidecars * 4]
     assert list(map(bool, admissions)) == [True] * 5 + [False] * 7
     assert 0 < admissions[-1].retry_after <= 12

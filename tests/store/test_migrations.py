@@ -1,3 +1,4 @@
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
@@ -45,14 +46,15 @@ def test_data_written_at_each_version_survives_every_upgrade(database_url):
 
     def kept(table):
         """A later migration may add columns."""
-        return [row[: len(written[table][0])] for row in sql(database_url, f"SELECT * FROM {table}")]
+        width = len(next(iter(written[table])))
+        return Counter(row[:width] for row in sql(database_url, f"SELECT * FROM {table}"))
 
     for version in range(1, NEWEST + 1):
         assert migrate(database_url, version) == (version - 1, version)
         assert findings(database_url, MIGRATIONS[:version]) == []
         assert {table: kept(table) for table in written} == written
         sql(database_url, *inserts(version))
-        written |= {table: sql(database_url, f"SELECT * FROM {table}") for table in ROWS[version]}
+        written |= {table: Counter(sql(database_url, f"SELECT * FROM {table}")) for table in ROWS[version]}
     assert written.keys() | {"serving_active"} == tables.metadata.tables.keys()
     migrate(database_url, 1)
     migrate(database_url)

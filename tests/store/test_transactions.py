@@ -1,3 +1,4 @@
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -13,6 +14,7 @@ from pdp.store import bindings, projects
 from pdp.store.database import MAX_ATTEMPTS, Database
 from pdp.store.tables import metadata
 from pdp.v1 import admin_pb2 as pb
+from pdp.v1.fleet_pb2 import ListFleetRequest
 from tests.support.admin import apply, authorize, bind, overrides, owner_connection, sql
 from tests.support.records import migrate
 
@@ -47,6 +49,7 @@ def append(connection, actor=ROOT, who="user:kim", role=Role.ADMIN, version=0, m
 def test_a_change_whose_audit_entry_fails_leaves_nothing(start, database_url):
     sidecar = start(database=database_url, ttl=86_400)
     admin = sidecar.admin
+    eventually(lambda: admin.ListFleet(ListFleetRequest()).sidecars)  # Its own row, written in the background.
     admin.PutTeam(pb.PutTeamRequest(team=pb.Team(name="ml", rpm=1)))
     apply(admin, overrides(max_batch_size=7))
     trigger = "CREATE TRIGGER full_up BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'full'); END"
@@ -54,7 +57,7 @@ def test_a_change_whose_audit_entry_fails_leaves_nothing(start, database_url):
 
     def everything():
         return sidecar.healthz()["snapshot"], [
-            sql(database_url, f"SELECT * FROM {name}") for name in metadata.tables
+            Counter(sql(database_url, f"SELECT * FROM {name}")) for name in metadata.tables
         ]
 
     before = everything()
