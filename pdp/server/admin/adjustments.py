@@ -1,10 +1,11 @@
 """Corrections of the ledger."""
 
+import re
+
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
 from pdp.core.models import canonical_entries, check_entry
 from pdp.core.names import check_comment, check_identifier, check_name, quoted
-from pdp.core.reports import month_named
 from pdp.core.roles import Actor
 from pdp.core.snapshot import Snapshot
 from pdp.engine import meter_wire, wire
@@ -47,7 +48,9 @@ def _adjustment_of(request: pb.AdjustUsageRequest, snapshot: Snapshot, this_mont
     window = meter_wire.WINDOW_OF.get(request.window) if request.window else usual
     if not (window and window.is_calendar):
         raise Invalid("window must be a day, a week or a month")
-    amount, month = request.micro_usd or request.tokens, request.month and month_named(request.month, "month").name
+    amount, month = request.micro_usd or request.tokens, request.month
+    if month and not re.fullmatch(r"[1-9][0-9]{3}-(0[1-9]|1[0-2])", month):
+        raise Invalid(f"month must be like 2026-12, not {quoted(month)}")
     if month > this_month:
         raise Invalid(f"month {month} has not begun")
     if month and amount and window is not Window.MONTH:
