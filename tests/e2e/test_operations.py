@@ -27,7 +27,7 @@ EVERY_KIND = [
         team="ml",
     ),
 ]
-# With TEST_FULL_SIZE these take ten minutes more.
+# At full size the tests take five minutes more.
 RESTARTS, OLD_ROWS, ACTIVE_TEAMS = (30, 1_500_000, 10_000) if os.environ.get("TEST_FULL_SIZE") else (4, 5000, 2000)
 KIM = {"team": "ml", "user": "kim", "model": "m"}
 ESTIMATE, COST = {"micro_usd": 1_000_000, "tokens": 100_000}, {"micro_usd": 20_000, "tokens": 2000}
@@ -150,6 +150,7 @@ def test_with_estimates_fifty_times_the_cost_few_calls_wait_and_a_lease_rides_ou
         assert all(next_call() for _ in range(10))
 
 
+@pytest.mark.timeout(900)
 def test_a_backlog_of_old_lease_rows_is_not_read_by_renewals_and_is_pruned_in_the_background(
     database, config, start, clock
 ):

@@ -195,6 +195,12 @@ def test_a_damaged_journal_is_set_aside_and_the_forfeit_stands(pod, damage, caus
     assert pod.stop() == (20_000, 0, held) and pod.files() == [".set-aside"]
 
 
+def test_a_journal_past_the_size_limit_is_set_aside_unread(pod):
+    busy(pod)
+    os.truncate(next(pod.folder.iterdir()), 100 * journal.MAX_BYTES)
+    assert "larger than the limit of 1 GiB" in pod.kill().boot().live.warnings()[0]
+
+
 def test_a_journal_of_another_database_is_not_counted(pod, clock):
     busy(pod)
     pod.kill().ledger = MemoryLedger(clock.time)
