@@ -1,6 +1,7 @@
 """Runs the sections, prints the table and writes bench/results.json."""
 
 import argparse
+import compileall
 import json
 import os
 import signal
@@ -14,7 +15,9 @@ from pathlib import Path
 import grpc
 import pytest
 
+import pdp
 from bench import Broken, machine
+from bench.awake import kept_awake
 from bench.lab import Lab
 from bench.report import table
 from bench.sections import SECTIONS
@@ -33,6 +36,9 @@ def parse_arguments():
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="what to run; by default, everything")
     parser.add_argument("--quick", action="store_true", help="fewer rounds: for tuning, not for the record")
+    parser.add_argument(
+        "--let-halt", action="store_true", help="let idle cores halt, which a busy host makes noisy"
+    )
     arguments = parser.parse_intermixed_args()
     for name in arguments.sections:
         if name not in SECTIONS:
@@ -40,9 +46,8 @@ def parse_arguments():
     return arguments
 
 
-def run(names, quick):
+def run(names, server_core, quick):
     """Returns whether every section ran. One that breaks does not cost the others their rows."""
-    server_core = machine.take_cores()
     results = {
         "command": " ".join(["python -m bench", *sys.argv[1:]]),
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -85,10 +90,14 @@ def main():
     arguments = parse_arguments()
     # grpcio's fork handlers can abort the child that becomes PostgreSQL. Not in os.environ, which servers get.
     os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # As installing it would. With PYTHONDONTWRITEBYTECODE, every process would compile it again.
+    compileall.compile_dir(Path(pdp.__file__).parent, quiet=1)
     # As an exception, so that the servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return 0 if run(dict.fromkeys(arguments.sections) or SECTIONS, arguments.quick) else 1
+        server_core = machine.take_cores()
+        with kept_awake([] if arguments.let_halt else [server_core, *os.sched_getaffinity(0)]):
+            return 0 if run(dict.fromkeys(arguments.sections) or SECTIONS, server_core, arguments.quick) else 1
     except _FAULTS as error:
         return f"bench: {error}"
     except KeyboardInterrupt:

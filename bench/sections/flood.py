@@ -29,7 +29,7 @@ def measure(lab):
         }
         for name, flood in floods.items():
             with _flooding(sidecar, *flood):
-                beside, during = percentile(h2load.latencies(call, 50), 50), sidecar.resident_mb()
+                beside, during = percentile(h2load.latencies(call, 500), 50), sidecar.resident_mb()
             yield compare(f"Allows p50 while another client floods {name}", "µs", [beside], "alone", [alone])
         yield Row("Memory that those floods add", "MB", during - before)
 

@@ -21,15 +21,6 @@ from harness.waiting import free_port
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 300
 _CHECKED_ANSWERS = 100
-_GIVEN_PORTS = set()
-
-
-def new_port():
-    """The system may offer a port again while the server that it is meant for has not yet taken it."""
-    while (port := free_port()) in _GIVEN_PORTS:
-        pass
-    _GIVEN_PORTS.add(port)
-    return port
 
 
 class Server:
@@ -38,7 +29,7 @@ class Server:
     def __init__(self, lab):
         self.name = type(self).__name__
         self.folder = Path(tempfile.mkdtemp(prefix=self.name, dir=lab.folder))
-        self.port = new_port()
+        self.port = free_port()
         self.address = f"{HOST}:{self.port}"
         self.command, self.environ = [], {}
         self._core = lab.server_core

@@ -7,7 +7,8 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from bench import machine, workload
-from bench.servers.base import HOST, PolicyServer, new_port
+from bench.servers.base import HOST, PolicyServer
+from harness.waiting import free_port
 
 _SERVICE = "cerbos.svc.v1.CerbosService"
 _EFFECT_ALLOW = 1
@@ -17,7 +18,7 @@ class Cerbos(PolicyServer):
     def __init__(self, lab, policies=1000):
         super().__init__(lab, policies)
         config = {
-            "server": {"grpcListenAddr": self.address, "httpListenAddr": f"{HOST}:{new_port()}"},
+            "server": {"grpcListenAddr": self.address, "httpListenAddr": f"{HOST}:{free_port()}"},
             "storage": {
                 "driver": "disk",
                 "disk": {"directory": str(self.folder / "policies"), "watchForChanges": True},

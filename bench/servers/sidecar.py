@@ -7,7 +7,8 @@ from urllib.request import ProxyHandler, build_opener
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench import require, workload
-from bench.servers.base import HOST, PolicyServer, new_port
+from bench.servers.base import HOST, PolicyServer
+from harness.waiting import free_port
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.meter_pb2 import AdmitRequest, Usage
 
@@ -28,13 +29,13 @@ class Sidecar(PolicyServer):
     def __init__(self, lab, policies=1000, files=100, database=None):
         super().__init__(lab, policies)
         self.files = files
-        self.grpcio_address = f"{HOST}:{new_port()}"
-        self._http = f"{HOST}:{new_port()}"
+        self.grpcio_address = f"{HOST}:{free_port()}"
+        self._http = f"{HOST}:{free_port()}"
         # Those that a section adds to the workload.
         self.other_policies = 0
         self.command = [sys.executable, "-m", "pdp", "serve", "--policies", self.folder / "policies"]
         self.command += ["--local-listen", self.address, "--listen", self.grpcio_address]
-        self.command += ["--admin-listen", f"{HOST}:{new_port()}", "--http-listen", self._http]
+        self.command += ["--admin-listen", f"{HOST}:{free_port()}", "--http-listen", self._http]
         self.command += ["--state-dir", self.folder / "state"]
         # With no cap, UsageCap would have nothing to decide.
         self.environ = {"PDP_USAGE_CAP_5H_PCT": "80", "PDP_USAGE_CAP_WEEK_PCT": "90"}
