@@ -1,50 +1,39 @@
 """The entry point. This is the one place where errors become exit codes."""
 
 import sys
-from typing import Annotated
 
-import typer
+from typer import Typer
 
-from pdp import __version__
-from pdp.cli import admin, console, db, diff, explain, replay, scaffold, serve, status, suites, validate, why
 from pdp.cli.output import group
+from pdp.cli.serve import serve
 from pdp.core.errors import Invalid, PdpError
 from pdp.policy.problems import Refused
 
 FAILURE, MISUSE = 1, 2
 
-app = group("A policy decision point for LLM gateways.")
-app.command()(serve.serve)
-app.command()(status.status)
-app.command()(why.why)
-app.command()(scaffold.init)
-app.command()(validate.validate)
-app.command()(explain.explain)
-app.command()(suites.test)
-app.command()(diff.diff)
-app.command()(replay.replay)
-app.command()(scaffold.schema)
-app.command()(console.console)
-app.add_typer(admin.app, name="admin")
-app.add_typer(db.app, name="db")
+
+def __getattr__(name: str) -> Typer:
+    """`app`, with every command, is imported when it is first wanted."""
+    if name != "app":
+        raise AttributeError(name)
+    from pdp.cli.commands import app
+
+    return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"pdp {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
+def _app() -> Typer:
+    if sys.argv[1:2] != ["serve"]:
+        return __getattr__("app")
+    # A sidecar would hold the other commands in memory for good.
+    only_serve = group("")
+    only_serve.callback()(lambda: None)
+    only_serve.command()(serve)
+    return only_serve
 
 
 def main() -> None:
     try:
-        app(prog_name="pdp")
+        _app()(prog_name="pdp")
     except Refused as refusal:
         print(refusal, file=sys.stderr)
         sys.exit(FAILURE)
