@@ -13,9 +13,6 @@ from pdp.core.names import check_name
 from pdp.core.rules import EVERYONE, Subject
 from pdp.core.snapshot import Snapshot
 
-# A third of the cost of calling the class, on the path of every decision.
-_subject = partial(tuple.__new__, Subject)
-
 
 class Reason(IntEnum):
     """Numbered as in the API."""
@@ -55,6 +52,13 @@ class Verdict(NamedTuple):
     denied_by: str = ""
 
 
+# A third of the cost of calling the classes and of looking a member up, on the path of every decision.
+_subject = partial(tuple.__new__, Subject)
+_caller = partial(tuple.__new__, Caller)
+_verdict = partial(tuple.__new__, Verdict)
+_POLICY_ALLOWS = Reason.POLICY_ALLOWS
+
+
 def identify(
     snapshot: Snapshot, team: str, user: str, key_allow: Sequence[str] | None = None, groups: Sequence[str] = ()
 ) -> Caller:
@@ -70,7 +74,8 @@ def identify(
         if len(groups) > MAX_CALLER_GROUPS:
             raise Invalid(f"caller.groups has {len(groups):,} entries; the limit is {MAX_CALLER_GROUPS:,}")
         asserted = tuple(sorted({check_name(group, "caller.groups") for group in groups}))
-    return Caller(team and check_name(team, "caller.team"), user and check_name(user, "caller.user"), key, asserted)
+    team, user = team and check_name(team, "caller.team"), user and check_name(user, "caller.user")
+    return _caller((team, user, key, asserted))
 
 
 def subjects_of(snapshot: Snapshot, caller: Caller) -> list[Subject]:
@@ -129,7 +134,7 @@ def allows(snapshot: Snapshot, caller: Caller, model: str) -> Verdict:
             return Verdict(False, Reason.POLICY_DENIES, model, rule.id)
         granted |= rule.allow is not None
     if granted:
-        return Verdict(True, Reason.POLICY_ALLOWS, model)
+        return _verdict((True, _POLICY_ALLOWS, model, ""))
     return Verdict(snapshot.deployment.allow_ungoverned, Reason.NO_POLICY, model)
 
 

@@ -9,7 +9,6 @@ from pdp.core.errors import Invalid, PdpError
 from pdp.core.limits import Limit, Limits
 from pdp.core.models import check_list_size
 from pdp.core.names import check_name
-from pdp.core.rules import location
 from pdp.core.snapshot import Snapshot
 from pdp.engine import records, wire
 from pdp.engine.recorder import Recorder
@@ -103,13 +102,11 @@ class Decisions:
             record = records.of_caller("Allows", allowed, reason, request.caller)
             record.update({"model": verdict.model, "asked_model": request.model, "rule": verdict.denied_by})
             self._log.write(snapshot, record)
-        answer = _allows_answer(verdict, snapshot.id)
         if request.explain:
-            answer = pb.Answer(allows=answer.allows)
-            for rule in access.matching_rules(snapshot, caller):
-                place = location(rule.file, rule.line)
-                answer.allows.trace.add(rule=rule.id, allows=rule.permits(verdict.model), location=place)
-        return answer
+            return pb.Answer(
+                allows=wire.allows_message(verdict, snapshot.id, access.matching_rules(snapshot, caller))
+            )
+        return _allows_answer(verdict, snapshot.id)
 
     def _team_limits(self, snapshot: Snapshot, request: pb.TeamLimitsRequest) -> pb.Answer:
         limits = snapshot.team_limits(request.team)
@@ -168,11 +165,7 @@ def _reading_of(reading: pb.Reading, field: str, now: float) -> caps.Reading:
 
 @lru_cache(maxsize=4096)
 def _allows_answer(verdict: access.Verdict, snapshot_id: str) -> pb.Answer:
-    allowed, reason, model, denied_by = verdict
-    response = pb.AllowsResponse(
-        allowed=allowed, reason=pb.Reason.ValueType(reason), model=model, denied_by=denied_by, snapshot=snapshot_id
-    )
-    return pb.Answer(allows=response)
+    return pb.Answer(allows=wire.allows_message(verdict, snapshot_id))
 
 
 @lru_cache(maxsize=4096)

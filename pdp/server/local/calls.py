@@ -16,10 +16,13 @@ from pdp.engine.methods import Method, Pace, label_of
 from pdp.engine.statuses import Code, Failure, status_of
 from pdp.server import limits
 from pdp.server.lanes import Lane
+from pdp.server.local.turns import Turns
 from pdp.server.metrics import Metrics
 
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
+# Looking a member up on its enum is slow enough to show in a call.
+_BLOCKS = Pace.BLOCKS
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ class Calls:
         self.unary: dict[str, Method] = {}
         self.streams: dict[str, tuple[Stream, Places]] = {}
         self.places = Places(limits.MAX_CALLS, "calls")
+        self.turns = Turns()
         self._metrics = metrics
         self._timers: dict[str, Callable[[float], None]] = {}
         self._waiting = Places(limits.MAX_ADMISSIONS, "admissions")
@@ -82,7 +86,7 @@ class Calls:
 
     async def answer(self, method: Method, request: Message) -> Any:
         started = perf_counter()
-        response = self._in_thread(method, request) if method.pace is Pace.BLOCKS else method.call(request)
+        response = self._in_thread(method, request) if method.pace is _BLOCKS else method.call(request)
         if isinstance(response, Future):
             response = await self._wait(method, request, response)
         self._timers[method.name](perf_counter() - started)
@@ -101,10 +105,10 @@ class Calls:
         return Failure(Code.UNIMPLEMENTED, f"{quoted(path)} is not a method of this listener{hint}")
 
     def failed(self, path: str, error: Exception) -> tuple[Code, str]:
-        """The status to end the call with. It is counted, unless the path is one that the client made up."""
+        """The status to end the call with. It is counted, unless the client has gone or made the path up."""
         late = isinstance(error, TimeoutError)
         if isinstance(error, OSError) and not late:
-            raise error  # The client has gone, so there is nobody to tell.
+            return Code.CANCELLED, "the client has gone"
         code, message = (Code.DEADLINE_EXCEEDED, "the call's deadline has passed") if late else status_of(error)
         if path in self.unary or path in self.streams:
             service, name = path[1:].split("/")

@@ -10,6 +10,7 @@ from pdp.engine.statuses import Code, Failure
 from pdp.server import limits
 from pdp.server.local import framing, json_mapping
 from pdp.server.local.calls import Calls, Receive, Send
+from pdp.server.local.eager import within
 
 _HTTP_STATUSES = {
     Code.CANCELLED: 499,
@@ -35,8 +36,7 @@ async def run(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: 
             if timeout := headers.get(b"connect-timeout-ms"):
                 if not (timeout.isdigit() and len(timeout) <= 10):
                     raise Invalid("connect-timeout-ms must be a number of up to 10 digits")
-                async with asyncio.timeout(int(timeout) / 1000):
-                    body = await _answer(calls, path, headers, receive)
+                body = await within(int(timeout) / 1000, _answer(calls, path, headers, receive))
             else:
                 body = await _answer(calls, path, headers, receive)
     except Exception as error:

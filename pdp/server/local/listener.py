@@ -1,11 +1,13 @@
-"""h2corn, embedded: its sockets, its thread, and the choice between the two protocols."""
+"""h2corn, embedded: its sockets, its threads and its settings."""
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
@@ -16,17 +18,15 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from pdp.config import Config
 from pdp.core.errors import Invalid
 from pdp.engine.methods import Method
-from pdp.engine.statuses import Code
 from pdp.server import addresses, limits, reflection
 from pdp.server.health import HEALTH_SERVICE, Health
-from pdp.server.local import json_calls
-from pdp.server.local.calls import Calls, Receive, Send, Stream
-from pdp.server.local.grpc_calls import GrpcCall
-from pdp.server.local.turns import Turns
+from pdp.server.local import eager, routing
+from pdp.server.local.calls import Calls, Stream
 from pdp.server.metrics import Metrics
 
-_GRPC_TYPES = {b"application/grpc", b"application/grpc+proto"}
-_JSON_TYPE = b"application/json"
+# Up to here, headers reach the application, whose refusal names the limit. h2corn's own does not.
+_READ_HEADER_BYTES = 2 * limits.MAX_HEADER_BYTES
+_IO_NICENESS = 10
 
 # No setting turns its banner off, and those lines are not in the form of this server's log.
 h2corn._lib.emit_banner = lambda config, tls: None
@@ -36,7 +36,6 @@ class LocalListener:
     def __init__(self, methods: Iterable[Method], metrics: Metrics) -> None:
         self.addresses: list[str] = []
         self._calls = Calls(metrics)
-        self._turns = Turns()
         self._sockets: list[socket.socket] = []
         self._server: h2corn.Server | None = None
         self._stopped = Event()
@@ -68,7 +67,7 @@ class LocalListener:
         self.add(Stream(HEALTH_SERVICE, "Watch", HealthCheckRequest, watch, max_open=limits.MAX_WATCHES))
         for method in reflection.methods(self.services):
             self.add(Stream.of(method, limits.MAX_WATCHES))
-        self._server = h2corn.Server(self._serve, _settings(self._sockets))
+        self._server = h2corn.Server(partial(routing.serve, self._calls), _settings(self._sockets))
         started: Future[None] = Future()
         Thread(target=self._run, args=[self._server, started], name="local listener", daemon=True).start()
         started.result()
@@ -91,10 +90,13 @@ class LocalListener:
 
     def _run(self, server: h2corn.Server, started: Future[None]) -> None:
         async def serve() -> None:
+            loop = asyncio.get_running_loop()
+            loop.set_task_factory(eager.task_factory)
             # It reads long JSON bodies. More threads would only take the GIL from the loop more often.
-            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1, "long requests"))
+            loop.set_default_executor(ThreadPoolExecutor(1, "long requests"))
             serving = asyncio.create_task(server.serve())
             await server.wait_started()
+            _let_replies_finish()
             started.set_result(None)
             await serving
 
@@ -107,26 +109,17 @@ class LocalListener:
         finally:
             self._stopped.set()
 
-    async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
-        if scope["http_version"] == "2" and (turn := self._turns.wait(scope.get("client"))):
-            await turn
-        headers = dict(scope["headers"])
-        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
-        with suppress(OSError):  # The client has gone.
-            # A web page can reach loopback, but its browser then says where the page came from.
-            if b"origin" in headers:
-                await json_calls.fail(send, Code.PERMISSION_DENIED, "a request with an Origin header is refused")
-            elif scope["method"] != "POST":
-                await json_calls.fail(send, Code.UNIMPLEMENTED, "a call must be a POST", 405, (b"allow", b"POST"))
-            elif media_type == _JSON_TYPE:
-                await json_calls.run(self._calls, scope["path"], headers, receive, send)
-            elif media_type in _GRPC_TYPES and scope["http_version"] == "2":
-                await GrpcCall(self._calls, receive, send).run(scope["path"], headers)
-            else:
-                message = "content-type must be application/json, or application/grpc over HTTP/2"
-                await json_calls.fail(send, Code.INVALID_ARGUMENT, message, 415, (b"accept-post", _JSON_TYPE))
+
+def _let_replies_finish() -> None:
+    """Make h2corn's thread nicer than the loop's, on Linux.
+
+    Each part of a reply wakes it. On a shared core it would take over at once, and write every part on its own.
+    SCHED_BATCH would prevent that too, but then each call waits milliseconds for any busy neighbour.
+    """
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):
+            if name.read_bytes().startswith(b"tokio"):
+                os.setpriority(os.PRIO_PROCESS, int(name.parent.name), os.nice(0) + _IO_NICENESS)
 
 
 def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
@@ -140,9 +133,9 @@ def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
         runtime_threads=1,
         limit_connections=limits.MAX_CONNECTIONS,
         max_concurrent_streams=limits.MAX_CALLS_A_CONNECTION,
-        h2_max_header_list_size=limits.SMALL_REQUEST_BYTES,
-        limit_request_head_size=limits.SMALL_REQUEST_BYTES,
-        limit_request_field_size=limits.SMALL_REQUEST_BYTES,
+        h2_max_header_list_size=_READ_HEADER_BYTES,
+        limit_request_head_size=_READ_HEADER_BYTES,
+        limit_request_field_size=_READ_HEADER_BYTES,
         # Far below the connection's window, so that a stalled stream does not stall its neighbours.
         h2_initial_stream_window_size=256 * 1024,
         # A gateway keeps its connections. Closing an idle one races with its next request.

@@ -199,4 +199,26 @@ def test_requests_that_never_finish_hold_bounded_memory(sidecar, monkeypatch):
 
 def test_one_header_may_take_nearly_all_the_room_for_headers(sidecar):
     body = b'{"caller": {"team": "ml"}, "model": "small"}'
-    assert post(sidecar.local_address, ALLOWS, body, cookie="c" * (limits.SMALL_REQUEST_BYTES - 500))[0] == 200
+    assert post(sidecar.local_address, ALLOWS, body, cookie="c" * (limits.MAX_HEADER_BYTES - 500))[0] == 200
+
+
+def test_headers_past_their_limit_are_refused_by_name(sidecar):
+    cookie, cause = "c" * (limits.MAX_HEADER_BYTES + 1), "the headers are larger than the limit of 65536 bytes"
+    code, _, reply = post(sidecar.local_address, ALLOWS, b"{}", cookie=cookie)
+    assert (code, reply) == (431, {"code": "resource_exhausted", "message": cause})
+    with Http2(sidecar.local_address) as client:
+        assert client.call(ALLOWS, frame(ASK.SerializeToString()), cookie=cookie)[:2] == (8, cause)
+
+
+def test_a_dropped_connection_is_not_logged_as_a_fault(start, capfd):
+    sidecar = start(localListen=ANY_PORT)
+    for _ in range(5):
+        with Http2(sidecar.local_address) as client:
+            streams = [client.open(STREAM) for _ in range(20)]
+            for stream in streams:
+                client.send(stream, QUESTION)
+                client.send(client.open(ALLOWS), b"\0")
+            while not all(client.replies[stream].body for stream in streams):
+                client.read()
+    sidecar.stop()
+    assert "ASGI" not in capfd.readouterr().err
