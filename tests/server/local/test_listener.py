@@ -6,7 +6,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness.sidecars import ANY_PORT, status, write_setup
-from harness.waiting import eventually
+from harness.waiting import eventually, free_port
 from pdp.client import Client
 from pdp.core.errors import Invalid
 from pdp.engine.methods import Method, Pace
@@ -62,7 +62,7 @@ def test_it_is_off_unless_asked_for_and_a_flag_turns_it_off_again(start, tmp_pat
 
 
 def test_every_address_is_served_and_then_given_up(start):
-    sidecar = start(localListen=["localhost:0", "unix:s"], socketMode="0600")
+    sidecar = start(localListen=[f"localhost:{free_port()}", "localhost:0", "unix:s"], socketMode="0600")
     assert stat.S_IMODE((sidecar.folder / "s").stat().st_mode) == 0o600
     for address in sidecar.app.local.addresses:
         with Client(address, timeout=30) as client:
