@@ -14,6 +14,8 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # A page of budgets or overrides with long names can pass the default of 4 MiB.
+    ("grpc.max_receive_message_length", -1),
     # grpcio's shared pool would hand a forked child its parent's connection.
     ("grpc.use_local_subchannel_pool", 1),
 ]

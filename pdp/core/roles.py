@@ -82,7 +82,9 @@ class Actor(NamedTuple):
 
     def must_see(self, team: str | None) -> None:
         if not self.sees(team):
-            raise Forbidden(f"this token sees only these teams: {', '.join(map(quoted, sorted(self.teams)))}")
+            # gRPC drops a status whose message passes a few kilobytes.
+            named, more = ", ".join(map(quoted, sorted(self.teams)[:10])), len(self.teams) - 10
+            raise Forbidden(f"this token sees only these teams: {named}" + f" and {more:,} more" * (more > 0))
 
 
 class Fence(NamedTuple):

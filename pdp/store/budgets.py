@@ -15,6 +15,9 @@ from pdp.store.ledger import balances
 from pdp.store.ledger.shelves import OTHERS, TEAMS, Shelf, key_of, name_columns
 from pdp.store.tables import database_now
 
+# SQLite refuses an expression of 1,000 terms, and so many would narrow little.
+_MOST_HINTED_TEAMS = 100
+
 
 class Whose(NamedTuple):
     """Which counters are wanted. None is any."""
@@ -74,7 +77,7 @@ def _hints(whose: Whose, scope: ColumnElement[str]) -> list[ColumnElement[bool]]
         return scope.contains(template.format(json.dumps(name, ensure_ascii=False)), autoescape=True)
 
     hints = []
-    if whose.teams is not None:
+    if whose.teams is not None and len(whose.teams) <= _MOST_HINTED_TEAMS:
         hints.append(or_(*(holds("[{},", team) for team in whose.teams)))
     if whose.user is not None or whose.omit_users:
         hints.append(holds(",{},", whose.user))
