@@ -156,7 +156,7 @@ class View(_message.Message):
     sort: _builtins.str
     """A column's name, with "-" before it for the largest first."""
     offset: _builtins.int
-    """Rows to skip; at most 1,000,000."""
+    """Rows to skip; at most 100,000 of a report, or 1,000,000 budgets."""
     size: _builtins.int
     """Defaults to 100; at most 5,000."""
     def __init__(

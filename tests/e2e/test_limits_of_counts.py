@@ -118,14 +118,17 @@ def test_the_days_and_the_view_of_a_report(start):
         return report(admin, first_day=str(last - timedelta(days - 1)), last_day=str(last))
 
     assert over(3660).first_day == "2016-11-24"
-    assert report(admin, view={"size": 5000, "offset": 10**6}).row_count == 0
+    assert report(admin, view={"size": 5000, "offset": 100_000}).row_count == 0
     for days in past(3660):
         with status("INVALID_ARGUMENT", "at most 3,660 days"):
             over(days)
-    for field, limit in (("size", 5000), ("offset", 10**6)):
+    for field, limit in (("size", 5000), ("offset", 100_000)):
         for number in past(limit):
             with status("INVALID_ARGUMENT", f"view.{field} must be from 0 to {limit:,}"):
                 report(admin, view={field: number})
+    assert admin.ListBudgets(reports_pb2.ListBudgetsRequest(view={"offset": 10**6})).row_count == 0
+    with status("INVALID_ARGUMENT", "view.offset must be from 0 to 1,000,000"):
+        admin.ListBudgets(reports_pb2.ListBudgetsRequest(view={"offset": 10**6 + 1}))
 
 
 def test_a_viewer_may_have_thousands_of_teams(start):

@@ -18,6 +18,8 @@ from pdp.store.budgets import Whose, in_use
 from pdp.v1 import reports_pb2 as pb
 from pdp.v1.meter_pb2 import LimitStanding
 
+_MAX_OFFSET = 1_000_000
+
 
 class _Row(NamedTuple):
     budget: Budget
@@ -37,7 +39,7 @@ _ORDERS: Mapping[str, Callable[[_Row], Any]] = {
 class BudgetCalls(Calls):
     @for_viewers
     def ListBudgets(self, request: pb.ListBudgetsRequest, actor: Actor) -> pb.ListBudgetsResponse:
-        view = View[_Row](request.view, _ORDERS, "-fullness")
+        view = View[_Row](request.view, _ORDERS, "-fullness", _MAX_OFFSET)
         now, today, zone = self._now, self._today, self._state.holder.snapshot.deployment.timezone
         periods = periods_of(today)
         if request.month and month_named(request.month, "month").name not in periods:

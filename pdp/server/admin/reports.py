@@ -14,6 +14,8 @@ from pdp.store.reports import batches
 from pdp.v1 import reports_pb2 as pb
 
 _ORDERS = {name: attrgetter(name) for name in (*reports.COLUMNS, *reports.AMOUNTS)}
+# A view holds every row before it, at nearly a kilobyte each. An export holds none.
+_MAX_OFFSET = 100_000
 # Few enough that a message stays under gRPC's 4 MiB with the longest names.
 _ROWS_A_MESSAGE = 1000
 
@@ -22,7 +24,7 @@ class ReportCalls(Calls):
     @for_viewers
     def ReportUsage(self, request: pb.ReportUsageRequest, actor: Actor) -> pb.ReportUsageResponse:
         query = self._query_of(request.query, actor)
-        view, total = View[Row](request.view, _ORDERS, "-micro_usd"), Row()
+        view, total = View[Row](request.view, _ORDERS, "-micro_usd", _MAX_OFFSET), Row()
         for rows, _ in batches(self._database, query, self._today):
             total = reports.total([total, *view.add(rows, _names)])
         response = pb.ReportUsageResponse(

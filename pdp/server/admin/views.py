@@ -1,7 +1,6 @@
 """One screen of a table: filtered, searched, sorted and cut."""
 
 from collections.abc import Callable, Mapping
-from heapq import nlargest, nsmallest
 from typing import Any, Generic, TypeVar
 from unicodedata import normalize
 
@@ -16,22 +15,23 @@ Item = TypeVar("Item")
 
 _DEFAULT_SIZE = 100
 _MAX_SIZE = 5000
-_MAX_OFFSET = 1_000_000
 
 
 class View(Generic[Item]):
     """It is given the rows in batches, and keeps only those that may still be on the screen."""
 
-    def __init__(self, view: pb.View, orders: Mapping[str, Callable[[Item], Any]], default: str) -> None:
+    def __init__(
+        self, view: pb.View, orders: Mapping[str, Callable[[Item], Any]], default: str, max_offset: int
+    ) -> None:
         sort = view.sort or default
         if sort.removeprefix("-") not in orders:
             raise Invalid(f"view.sort must be one of {', '.join(orders)}, not {quoted(sort)}")
         if not 0 <= view.size <= _MAX_SIZE:
             raise Invalid(f"view.size must be from 0 to {_MAX_SIZE:,}")
-        if not 0 <= view.offset <= _MAX_OFFSET:
-            raise Invalid(f"view.offset must be from 0 to {_MAX_OFFSET:,}")
+        if not 0 <= view.offset <= max_offset:
+            raise Invalid(f"view.offset must be from 0 to {max_offset:,}")
         self._order = orders[sort.removeprefix("-")]
-        self._first = nlargest if sort.startswith("-") else nsmallest
+        self._descending = sort.startswith("-")
         self._offset, self._end = view.offset, view.offset + (view.size or _DEFAULT_SIZE)
         self._search = normalize("NFC", view.search).strip().casefold()
         self._kept: list[Item] = []
@@ -42,7 +42,7 @@ class View(Generic[Item]):
         if self._search:
             items = [item for item in items if self._search in names(item).casefold()]
         self.count += len(items)
-        self._kept = self._first(self._end, self._kept + items, key=self._order)
+        self._kept = sorted(self._kept + items, key=self._order, reverse=self._descending)[: self._end]
         return items
 
     @property
