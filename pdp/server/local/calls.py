@@ -104,10 +104,12 @@ class Calls:
         hint = suggestion(path, self.unary) or "; a path looks like /pdp.v1.DecisionService/Allows"
         return Failure(Code.UNIMPLEMENTED, f"{quoted(path)} is not a method of this listener{hint}")
 
-    def failed(self, path: str, error: Exception) -> tuple[Code, str]:
+    async def failed(self, path: str, error: Exception) -> tuple[Code, str]:
         """The status to end the call with. It is counted, unless the client has gone or made the path up."""
         late = isinstance(error, TimeoutError)
         if isinstance(error, OSError) and not late:
+            # h2corn is about to cancel this call. It would log a reply, or an end without one, as a fault.
+            await asyncio.sleep(1)
             return Code.CANCELLED, "the client has gone"
         code, message = (Code.DEADLINE_EXCEEDED, "the call's deadline has passed") if late else status_of(error)
         if path in self.unary or path in self.streams:

@@ -31,7 +31,7 @@ async def run(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: 
             await send(_START)
             await send({"type": "http.response.body", "body": body})
     except Exception as error:
-        await fail(send, *calls.failed(path, error))
+        await fail(send, *await calls.failed(path, error))
     else:
         await send(_OK)
 
@@ -73,7 +73,7 @@ async def _run_stream(
             async with asyncio.timeout(framing.timeout_seconds(timeout) if timeout else None):
                 await _converse(stream, _messages(calls, headers, receive, stream.max_bytes), send)
     except Exception as error:
-        trailers = {"type": "http.response.trailers", "headers": _status(*calls.failed(path, error))}
+        trailers = {"type": "http.response.trailers", "headers": _status(*await calls.failed(path, error))}
     await send(_END_OF_BODY)
     await send(trailers)
 

@@ -40,7 +40,7 @@ async def run(calls: Calls, path: str, headers: Mapping[bytes, bytes], receive: 
             else:
                 body = await _answer(calls, path, headers, receive)
     except Exception as error:
-        await fail(send, *calls.failed(path, error))
+        await fail(send, *await calls.failed(path, error))
     else:
         await send(_START)
         await send({"type": "http.response.body", "body": body + b"\n"})

@@ -221,4 +221,4 @@ def test_a_dropped_connection_is_not_logged_as_a_fault(start, capfd):
             while not all(client.replies[stream].body for stream in streams):
                 client.read()
     sidecar.stop()
-    assert "ASGI" not in capfd.readouterr().err
+    assert '"event":"failed"' not in capfd.readouterr().err
