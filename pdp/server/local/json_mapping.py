@@ -24,7 +24,7 @@ _LONGEST_CAUSE = 400
 Convert = Callable[[Any], Any]
 
 # An object becomes a tuple of pairs, which keeps a repeated key in sight.
-_decode = json.JSONDecoder(object_pairs_hook=tuple).decode
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple)
 
 
 class _Unusual(Exception):
@@ -36,7 +36,10 @@ def read(kind: type[Message], body: bytes) -> Message:
         raise Exhausted(f"the request has more than the limit of {MAX_VALUES:,} commas and opening brackets")
     try:
         text = body.decode().removeprefix("\ufeff")
-        tree = _decode(text)
+        # `decode` takes twice as long, to allow spaces around the object.
+        tree, end = _DECODER.raw_decode(text) if text[:1] == "{" else (None, -1)
+        if end != len(text):
+            tree = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the request is not valid JSON in UTF-8: {error}") from None
     if type(tree) is not tuple:
@@ -59,19 +62,19 @@ def write(message: Message) -> bytes:
 def _reader(descriptor: Any) -> Convert:
     """From a parsed object to the arguments of the message's constructor."""
     fields = {
-        key: (field.name, _field_reader(field))
+        key: (field.name, *_field_reader(field))
         for field in descriptor.fields
         for key in (field.name, field.json_name)
     }
     choices = [{field.name for field in oneof.fields} for oneof in descriptor.oneofs if len(oneof.fields) > 1]
 
     def read_object(pairs: Any) -> dict[str, Any]:
-        if type(pairs) is not tuple:
-            raise _Unusual
         arguments = {}
         for key, value in pairs:
-            name, convert = fields[key]
-            arguments[name] = convert(value)
+            name, kind, convert = fields[key]
+            if type(value) is not kind:
+                raise _Unusual
+            arguments[name] = convert(value) if convert else value
         if len(arguments) < len(pairs) or (choices and any(len(names & arguments.keys()) > 1 for names in choices)):
             raise _Unusual
         return arguments
@@ -79,29 +82,24 @@ def _reader(descriptor: Any) -> Convert:
     return read_object
 
 
-def _field_reader(field: Any) -> Convert:
-    convert: Convert
+def _field_reader(field: Any) -> tuple[type | None, Convert | None]:
+    """The one JSON type that the shortcut takes for this field, and what converts it, if anything must."""
+    kind: type | None
+    convert: Convert | None
     if field.message_type and _is_plain(field.message_type):
-        convert = _reader(field.message_type)
+        kind, convert = tuple, _reader(field.message_type)
     elif field.enum_type:
-        numbers, text = {value.name: value.number for value in field.enum_type.values}, _only(str)
-        convert = lambda name: numbers[text(name)]  # noqa: E731
+        kind, convert = str, {value.name: value.number for value in field.enum_type.values}.__getitem__
     else:
         types = {field.TYPE_STRING: str, field.TYPE_BOOL: bool, field.TYPE_INT32: int, field.TYPE_INT64: int}
-        convert = _only(types.get(field.type))
-    if not field.is_repeated:
-        return convert
-    as_list = _only(list)
-    return lambda values: [convert(value) for value in as_list(values)]
+        kind, convert = types.get(field.type), None
 
-
-def _only(kind: type | None) -> Convert:
-    def check(value: Any) -> Any:
-        if type(value) is not kind:
+    def read_list(values: list[Any]) -> list[Any]:
+        if any(type(value) is not kind for value in values):
             raise _Unusual
-        return value
+        return list(map(convert, values)) if convert else values
 
-    return check
+    return (list, read_list) if field.is_repeated else (kind, convert)
 
 
 @cache

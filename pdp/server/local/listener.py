@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -96,7 +97,7 @@ class LocalListener:
             loop.set_default_executor(ThreadPoolExecutor(1, "long requests"))
             serving = asyncio.create_task(server.serve())
             await server.wait_started()
-            _let_replies_finish()
+            _keep_threads_from_preempting()
             started.set_result(None)
             await serving
 
@@ -110,12 +111,16 @@ class LocalListener:
             self._stopped.set()
 
 
-def _let_replies_finish() -> None:
-    """Make h2corn's thread nicer than the loop's, on Linux.
+def _keep_threads_from_preempting() -> None:
+    """On Linux, let the calling thread and h2corn's each finish its work before the other takes their core.
 
-    Each part of a reply wakes it. On a shared core it would take over at once, and write every part on its own.
-    SCHED_BATCH would prevent that too, but then each call waits milliseconds for any busy neighbour.
+    Otherwise every request, and every part of a reply, is a switch of threads. h2corn's is made nicer instead of
+    SCHED_BATCH: sockets wake it, and each call would wait milliseconds for any busy neighbour.
     """
+    if sys.platform != "linux":
+        return
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for name in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):
             if name.read_bytes().startswith(b"tokio"):
