@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import partial
 from typing import NamedTuple
 
 from pdp.core.errors import Invalid
@@ -12,6 +11,7 @@ from pdp.core.models import AllowList, check_entry, check_list_size
 from pdp.core.names import check_name
 from pdp.core.rules import EVERYONE, Subject
 from pdp.core.snapshot import Snapshot
+from pdp.core.tuples import maker
 
 
 class Reason(IntEnum):
@@ -52,10 +52,8 @@ class Verdict(NamedTuple):
     denied_by: str = ""
 
 
-# A third of the cost of calling the classes and of looking a member up, on the path of every decision.
-_subject = partial(tuple.__new__, Subject)
-_caller = partial(tuple.__new__, Caller)
-_verdict = partial(tuple.__new__, Verdict)
+_subject, _caller, _verdict = maker(Subject), maker(Caller), maker(Verdict)
+# Looking a member up on its enum is slow enough to show in a decision.
 _POLICY_ALLOWS = Reason.POLICY_ALLOWS
 
 

@@ -22,6 +22,7 @@ from pdp.core.names import check_name
 from pdp.core.prices import Price, Tokens
 from pdp.core.rules import INT64_MAX
 from pdp.core.snapshot import Snapshot
+from pdp.core.tuples import maker
 from pdp.engine import wire
 from pdp.v1 import meter_pb2 as pb
 from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK, ON_EXCEEDED_WARN
@@ -32,6 +33,7 @@ UNIT_OF = {number: unit for unit, number in UNITS.items()}
 WINDOW_OF = {number: window for window, number in WINDOWS.items()}
 _LOOKUP, _LAST_AMOUNT = pb.CALL_KIND_LOOKUP, pb.Usage.MICRO_USD_FIELD_NUMBER
 _KINDS = {number: Kind(number) for number in pb.CallKind.values()}
+_new_usage, _new_model, _new_request = maker(Usage), maker(Model), maker(Request)
 
 
 def estimates_of(snapshot: Snapshot, request: pb.AdmitRequest) -> list[Usage]:
@@ -66,18 +68,13 @@ def request_of(
         elif usage.kinds and usage.micro_usd is None:
             price = price_of(usage.model)
             free, unpriced = price is not None and price.is_free, unpriced or price is None
-        models.append(
-            Model(usage.model, price, free, unpriced, index > 0 and request.other_models[index - 1].fallback)
-        )
+        fallback = index > 0 and request.other_models[index - 1].fallback
+        models.append(_new_model((usage.model, price, free, unpriced, fallback)))
         amounts.append(estimate_of(usage, price, count_cache_reads))
-    return Request(
-        wire.caller_of(snapshot, request.caller),
-        tuple(models),
-        tuple(amounts),
-        request.request_id and check_name(request.request_id, "request_id"),
-        kind if wants_ticket or kind in UNMETERED else Kind.RATES_ONLY,
-        request.want_limits,
-    )
+    caller = wire.caller_of(snapshot, request.caller)
+    request_id = request.request_id and check_name(request.request_id, "request_id")
+    kind = kind if wants_ticket or kind in UNMETERED else Kind.RATES_ONLY
+    return _new_request((caller, tuple(models), tuple(amounts), request_id, kind, request.want_limits))
 
 
 def admit_response(admission: Admission, snapshot_id: str) -> pb.AdmitResponse:
@@ -161,4 +158,4 @@ def _usage(message: pb.Usage, field: str, model: str, tier: str) -> Usage:
         number = described.number
         given[number] = amount if 0 <= amount <= MAX_AMOUNT else check_amount(amount, f"{field}.{described.name}")
     kinds = Tokens(*given[3:]) if number > _LAST_AMOUNT else None
-    return Usage(model, given[2], given[1], kinds, tier and check_name(tier, "service_tier"))
+    return _new_usage((model, given[2], given[1], kinds, tier and check_name(tier, "service_tier")))

@@ -20,6 +20,7 @@ from pdp.core.metering.meter import Meter, Waiter
 from pdp.core.metering.schedule import RETRY_SECONDS
 from pdp.core.periods import day_of
 from pdp.core.snapshot import Snapshot
+from pdp.core.tuples import maker
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
 from pdp.live.keepers import Keeper, Keepers
@@ -33,6 +34,7 @@ _GAP_SECONDS = 0.01
 _SKEW_SECONDS = 30
 # How long a start or a stop may spend on reports. The journal keeps the rest.
 _DRAIN_SECONDS = 4
+_now = maker(Now)
 
 
 class LiveMeter:
@@ -74,7 +76,7 @@ class LiveMeter:
 
     def moment(self) -> Now:
         monotonic = self._clock.monotonic()
-        return Now(self._clock.time() if self._epoch is None else self._epoch + monotonic, monotonic)
+        return _now((self._clock.time() if self._epoch is None else self._epoch + monotonic, monotonic))
 
     def warnings(self) -> list[str]:
         warnings = self.keepers.warnings()

@@ -9,6 +9,7 @@ from pdp.core.access import Caller
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
 from pdp.core.prices import Price, Tokens
+from pdp.core.tuples import maker
 
 # A billion dollars: far above any request, and far below what would overflow a counter.
 MAX_AMOUNT = 10**15
@@ -70,6 +71,9 @@ class Estimate(NamedTuple):
         return micro_usd, 1, counted - uncounted, counted
 
 
+_estimate = maker(Estimate)
+
+
 class Usage(NamedTuple):
     """What a gateway says of one model. None is what it left out."""
 
@@ -122,12 +126,12 @@ def check_amount(value: int, field: str) -> int:
 def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> Estimate:
     _, micro_usd, tokens, kinds, tier = usage
     if kinds is None:
-        return Estimate(micro_usd or 0, tokens or 0, tokens or 0, 0, tier)
+        return _estimate((micro_usd or 0, tokens or 0, tokens or 0, 0, tier))
     if micro_usd is None:
         micro_usd = min(MAX_AMOUNT, price.dearest(kinds, tier)) if price else 0
     tokens = sum(kinds) if tokens is None else tokens
     counted = tokens if count_cache_reads else max(0, tokens - kinds.cache_read)
-    return Estimate(micro_usd, tokens, counted, min(counted, kinds.output), tier)
+    return _estimate((micro_usd, tokens, counted, min(counted, kinds.output), tier))
 
 
 def reservation(counter: Counter, models: Sequence[Model], estimates: Sequence[Estimate]) -> int:

@@ -21,12 +21,14 @@ from pdp.core.metering.rates import Slice
 from pdp.core.metering.shares import OVERDUE_SECONDS, Shares
 from pdp.core.metering.tickets import MAX_OPEN_TICKETS
 from pdp.core.snapshot import Snapshot
+from pdp.core.tuples import maker
 
 MAX_COUNTERS = 200_000
 MAX_UNREPORTED = 200_000
 MAX_WAITERS = 4096
 # Looking a member up on its enum is slow enough to show in Admit.
 _FITS, _TOKENS, _RATES_ONLY = Fit.FITS, Unit.TOKENS, Kind.RATES_ONLY
+_admission = maker(Admission)
 
 
 @dataclass(eq=False)
@@ -202,7 +204,9 @@ class Meter:
             if (delay := gauge.take(amount, moment)) is not None:
                 self.shares.schedule.ask([claim.key], moment + delay)
         ticket_id = "" if plan.kind is _RATES_ONLY else self.calls.open(request, plan.tab, drawn, moment)
-        return Admission(True, screened.reason, 0, "", None, self._warnings(snapshot, plan, now), ticket_id)
+        return _admission(
+            (True, screened.reason, 0, "", None, self._warnings(snapshot, plan, now), ticket_id, "", ())
+        )
 
     def _refuse_or_wait(
         self, snapshot: Snapshot, unfit: list[tuple[Fit, Take]], now: Now
