@@ -27,7 +27,7 @@ EVERY_KIND = [
         team="ml",
     ),
 ]
-# At full size the tests take five minutes more.
+# At full size the tests take about four minutes more.
 RESTARTS, OLD_ROWS, ACTIVE_TEAMS = (30, 1_500_000, 10_000) if os.environ.get("TEST_FULL_SIZE") else (4, 5000, 2000)
 KIM = {"team": "ml", "user": "kim", "model": "m"}
 ESTIMATE, COST = {"micro_usd": 1_000_000, "tokens": 100_000}, {"micro_usd": 20_000, "tokens": 2000}

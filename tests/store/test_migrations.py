@@ -19,11 +19,14 @@ NEWEST = len(MIGRATIONS)
 
 def test_a_released_migration_is_never_edited():
     """Databases hold these. To change the schema, add a migration, and its line here when it is released."""
-    assert [(migration.name, migration.checksum) for migration in MIGRATIONS[:4]] == [
+    assert [(migration.name, migration.checksum) for migration in MIGRATIONS[:7]] == [
         ("state", "3d25dd09fc581dcd592303e6d193a70b6a1b02a6e0e03bdab5d90eb58dbef5b3"),
         ("serving", "929a2e91092225dba71faa6f5298848f49671a31dcf59a56cb7459ad8ffd64c2"),
         ("projects", "c89014edd0946f8bb72c4c744597a574c0eaa9a72256f3e9dac8f98a7d76e33f"),
         ("metering", "75dfb702a21f41901a5f660b1f4041e23bf2caee4cf5707a485ca4e4b71e01a0"),
+        ("counters", "682459f30b046726123918f64dd63e9938ea78d42f494f8665a8f89d6c095ad5"),
+        ("overrides", "4de64b936d9272c9274d9f0a375aa655ae4b43bc5936c65d0fe622d0edcb1d1a"),
+        ("fleet", "7a83bd3cf9722e462cccea6388d5d8f6e9522c9650209faf8a1e515d9b96414e"),
     ]
 
 
