@@ -4,27 +4,23 @@ Most calls never wait. A task would cost them three turns of the event loop, whi
 Until its first wait a call therefore has no current task: code that needs one starts with `await asyncio.sleep(0)`.
 """
 
-from asyncio import AbstractEventLoop, CancelledError, Task, create_task, get_running_loop
+from asyncio import CancelledError, SelectorEventLoop, Task, create_task, get_running_loop
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 
-class _Finished:
-    """Stands for a call that has ended, and for its task. It has as much of a task as h2corn uses."""
+class Loop(SelectorEventLoop):
+    """h2corn makes a task of whatever the application returns, which here is None for a call that has ended."""
 
-    def done(self) -> bool:
-        return True
+    def __init__(self) -> None:
+        super().__init__()
+        self._ended = self.create_future()
+        self._ended.set_result(None)
 
-    def result(self) -> None:
-        return None
-
-    def set_name(self, name: str) -> None:
-        pass
-
-
-_FINISHED = _Finished()
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        return self._ended if coro is None else super().create_task(coro, **options)
 
 
 class _Begun(Coroutine[Any, Any, Any]):
@@ -50,16 +46,12 @@ class _Begun(Coroutine[Any, Any, Any]):
         raise TypeError("only a task can run this")
 
 
-def begin(call: Coroutine[Any, Any, None]) -> Any:
-    """What to make a task of, on a loop that has `task_factory`."""
+def begin(call: Coroutine[Any, Any, None]) -> Coroutine[Any, Any, None] | None:
+    """The rest of the call, if it has to wait."""
     try:
         return _Begun(call.send(None), call)
     except (StopIteration, OSError):  # It has answered, or its client has gone.
-        return _FINISHED
-
-
-def task_factory(loop: AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-    return coroutine if coroutine is _FINISHED else Task(coroutine, loop=loop, **options)
+        return None
 
 
 async def within(seconds: float, work: Coroutine[Any, Any, Result]) -> Result:

@@ -6,7 +6,7 @@ request that holds anything else, or any mistake, goes to json_format, which has
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from google.protobuf import json_format
@@ -14,12 +14,14 @@ from google.protobuf.message import Message
 from pydantic_core import to_json
 
 from pdp.core.errors import Exhausted, Invalid
+from pdp.v1.decision_pb2 import AllowsResponse
 
 # A body is parsed in one step, during which no other call runs.
 MAX_VALUES = 200_000
 # Written even when false, since a reader could take their absence for "no objection".
 _VERDICTS = ("allowed", "blocked")
 _LONGEST_CAUSE = 400
+_LONGEST_SHARED_BYTES = 256
 
 Convert = Callable[[Any], Any]
 
@@ -55,7 +57,15 @@ def read(kind: type[Message], body: bytes) -> Message:
 
 
 def write(message: Message) -> bytes:
+    if type(message) is AllowsResponse and len(encoded := message.SerializeToString()) <= _LONGEST_SHARED_BYTES:
+        return _write_allows(encoded)
     return to_json(_writer(message.DESCRIPTOR)(message))
+
+
+@lru_cache(maxsize=1024)
+def _write_allows(encoded: bytes) -> bytes:
+    """Most are alike, whoever asked, and writing one costs half as much as deciding it."""
+    return to_json(_writer(AllowsResponse.DESCRIPTOR)(AllowsResponse.FromString(encoded)))
 
 
 @cache

@@ -27,6 +27,7 @@ from pdp.server.metrics import Metrics
 
 # Up to here, headers reach the application, whose refusal names the limit. h2corn's own does not.
 _READ_HEADER_BYTES = 2 * limits.MAX_HEADER_BYTES
+# More is a little faster still, but starves the thread beside a busy process of the same scheduling group.
 _IO_NICENESS = 10
 
 # No setting turns its banner off, and those lines are not in the form of this server's log.
@@ -91,10 +92,8 @@ class LocalListener:
 
     def _run(self, server: h2corn.Server, started: Future[None]) -> None:
         async def serve() -> None:
-            loop = asyncio.get_running_loop()
-            loop.set_task_factory(eager.task_factory)
             # It reads long JSON bodies. More threads would only take the GIL from the loop more often.
-            loop.set_default_executor(ThreadPoolExecutor(1, "long requests"))
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1, "long requests"))
             serving = asyncio.create_task(server.serve())
             await server.wait_started()
             _keep_threads_from_preempting()
@@ -102,7 +101,8 @@ class LocalListener:
             await serving
 
         try:
-            asyncio.run(serve())
+            with asyncio.Runner(loop_factory=eager.Loop) as runner:
+                runner.run(serve())
         except Exception as error:
             if started.done():
                 raise

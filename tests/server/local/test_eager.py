@@ -6,11 +6,8 @@ from pdp.server.local import eager
 
 
 def on_the_loop(main):
-    async def with_factory():
-        asyncio.get_running_loop().set_task_factory(eager.task_factory)
-        await main(asyncio.get_running_loop())
-
-    asyncio.run(with_factory())
+    with asyncio.Runner(loop_factory=eager.Loop) as runner:
+        runner.run(main(runner.get_loop()))
 
 
 async def wait_for(future, steps):
