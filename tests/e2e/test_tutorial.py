@@ -3,27 +3,17 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.programs import ROOT, program
 from harness.sidecars import clean_environ
+from harness.waiting import free_port
 
 BETWEEN_STEPS = "--- next step ---"
-
-
-@contextmanager
-def held_port():
-    """Bound but not listening, so that it is given to nobody else, and the page's server can still take it."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
 
 
 def steps(page):
@@ -42,17 +32,17 @@ def shows(shown, printed):
 
 
 def test_a_person_is_refused_for_budget_through_envoy(tmp_path):
-    with held_port() as gateway, held_port() as provider:
+    gateway, provider = free_port(), free_port()
 
-        def with_ports(file):
-            text = (ROOT / file).read_text()
-            return re.sub(r"\b(10000|8000)\b", lambda port: str(gateway if port[0] == "10000" else provider), text)
+    def with_ports(file):
+        text = (ROOT / file).read_text()
+        return re.sub(r"\b(10000|8000)\b", lambda port: str(gateway if port[0] == "10000" else provider), text)
 
-        (tmp_path / "demo").symlink_to(ROOT / "demo")
-        (tmp_path / "deploy/envoy").mkdir(parents=True)
-        (tmp_path / "deploy/envoy/envoy.yaml").write_text(with_ports("deploy/envoy/envoy.yaml"))
-        commands, shown = zip(*steps(with_ports("docs/tutorial.md")), strict=True)
-        printed = run_in_one_shell(commands, tmp_path)
+    (tmp_path / "demo").symlink_to(ROOT / "demo")
+    (tmp_path / "deploy/envoy").mkdir(parents=True)
+    (tmp_path / "deploy/envoy/envoy.yaml").write_text(with_ports("deploy/envoy/envoy.yaml"))
+    commands, shown = zip(*steps(with_ports("docs/tutorial.md")), strict=True)
+    printed = run_in_one_shell(commands, tmp_path)
 
     for command, expected, output in zip(commands, shown, printed, strict=True):
         assert shows(expected, output), f"$ {command}\n{output}"
