@@ -1,7 +1,7 @@
 """PostgreSQL stopped, frozen, and refusing to let a sidecar in."""
 
-import json
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,13 +90,13 @@ def test_no_export_log_error_or_probe_holds_a_password_or_token(spawn, postgres)
         ),
     ]
     with postgres.server.stopped():
-        eventually(lambda: sidecar.healthz()["database"]["error"])
+        # The first error may be the server's farewell. It is a failure to connect that could quote the URL.
+        eventually(lambda: re.search("refused|connection failed", sidecar.log_file.read_text()))
         shown += [sidecar.http(path) for path in ("/healthz", "/readyz", "/metrics")]
         shown += [sidecar.decisions.Status(decision_pb2.StatusRequest())]
         shown += [failure_of(bind, sidecar.admin, "user:lee", "viewer")]
     sidecar.stop()
     shown += [sidecar.log_file.read_text(), (sidecar.folder / "decisions.log").read_text()]
-    assert "refused" in json.dumps(sidecar.logs()) or "connection failed" in json.dumps(sidecar.logs())
     assert "never-shown" not in repr(shown)
 
 
