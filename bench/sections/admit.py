@@ -77,6 +77,7 @@ def _against_allows(sidecar, rounds):
     contenders["Allows"] = lambda _: h2load.latencies(sidecar.allows_call(0), _CALLS)
     times = {name: p50(found) for name, found in alternate(contenders, rounds, warm_up=True).items()}
     yield compare("Admit p50", "µs", times["Admit"], "Allows", times["Allows"], ("≤", 1.3))
+    yield compare("Admit p50, one budget", "µs", times["given"], "Allows", times["Allows"])
     yield compare("Admit p50, six counters", "µs", times["six"], "Allows", times["Allows"], ("≤", 1.6))
     yield compare(
         "Admit p50, priced by the sidecar", "µs", times["priced"], "not priced", times["given"], ("≤", 1.2)
