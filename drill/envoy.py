@@ -60,7 +60,7 @@ class Gateway:
         self._provider.calls.clear()
         # No token is shorter than two letters here, and input costs most when it is written to the cache.
         most = Usage(cache_write=len(_PROMPT) // 2, output=_MAX_TOKENS)
-        estimate, billed = (Amounts(cost(model, usage), sum(usage)) for usage in (most, used))
+        estimate, billed = (Amounts(cost(model, usage), usage.total) for usage in (most, used))
         now = time.monotonic()
         return Call(pod, team, "agent", "", model, estimate, billed, now, today(), ended_at=now, stopped=True)
 

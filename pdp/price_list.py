@@ -11,7 +11,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from pdp.core.prices import Price, Rates, Scale
+from pdp.core.prices import MILLION, Price, Rates, Scale
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
@@ -63,7 +63,7 @@ def _quote(model: str, minute: float) -> Quote | None:
 
     provider, listed = found
     moment = datetime.fromtimestamp(minute * 60, UTC)
-    if not (standard := _scale(listed.get_prices(moment))):
+    if not (standard := _scale(prices := listed.get_prices(moment))):
         return None
     tiers = {
         tier.lower(): _scale(listed.get_prices(moment, variant.when))
@@ -72,7 +72,10 @@ def _quote(model: str, minute: float) -> Quote | None:
         if field in _TIER_FIELDS
     }
     differing = sorted((tier, scale) for tier, scale in tiers.items() if scale and scale != standard)
-    return Quote(Price(standard, tuple(differing)), f"genai-prices {__version__}, as {provider.id}'s {listed.id}")
+    search = round((_rate(prices.web_searches_kcount, 0) or 0) * MILLION / 1000)
+    return Quote(
+        Price(standard, tuple(differing), search), f"genai-prices {__version__}, as {provider.id}'s {listed.id}"
+    )
 
 
 @lru_cache(_REMEMBERED_MODELS)
@@ -101,11 +104,13 @@ def _scale(prices: ModelPrice) -> Scale:
     fresh = prices.input_mtok or prices.input_audio_mtok
     if not (fresh or output) and any(vars(prices).values()):
         return ()
-    kinds = fresh, prices.cache_read_mtok, prices.cache_write_mtok, output
+    kinds = fresh, prices.cache_read_mtok, prices.cache_write_mtok, output, prices.cache_write_1h_mtok
     scale = []
     for above in sorted({0, *(step.start for kind in kinds for step in getattr(kind, "tiers", ()))}):
-        given, read, written, produced = (_rate(kind, above) for kind in kinds)
-        scale.append(Rates.in_dollars(given or Decimal(0), read, written, produced or Decimal(0), above))
+        given, read, written, produced, for_an_hour = (_rate(kind, above) for kind in kinds)
+        scale.append(
+            Rates.in_dollars(given or Decimal(0), read, written, produced or Decimal(0), above, for_an_hour)
+        )
     return tuple(scale)
 
 

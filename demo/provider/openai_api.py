@@ -25,7 +25,7 @@ def _choices(asked, kind, whole, chunk_kind, deltas):
         {
             "prompt_tokens": used.prompt,
             "completion_tokens": used.output,
-            "total_tokens": sum(used),
+            "total_tokens": used.total,
             "prompt_tokens_details": _cached(used),
         }
     )
@@ -49,7 +49,9 @@ def finished_response(asked):
     message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
     common = {"id": f"resp_{uuid4().hex}", "object": "response", "created_at": 1, "model": asked.model}
     common |= {"background": bool(asked.body.get("background")), **_tier(asked)}
-    return {**common, "status": "completed", "output": [message], **_response_usage(asked)}
+    search = {"type": "web_search_call", "status": "completed", "action": {"type": "search", "query": "pdp"}}
+    searches = [{**search, "id": f"ws_{number}"} for number in range(asked.script.usage.web_searches)]
+    return {**common, "status": "completed", "output": [*searches, message], **_response_usage(asked)}
 
 
 def response(asked, finished):
@@ -57,7 +59,7 @@ def response(asked, finished):
     unfinished |= {"output": [], "usage": None}
     if not asked.body.get("stream"):
         return Whole(unfinished if finished["background"] else finished)
-    [message], numbers = finished["output"], count()
+    message, numbers = finished["output"][-1], count()
     [part], place = message["content"], {"item_id": message["id"], "output_index": 0, "content_index": 0}
 
     def event(kind, **members):
@@ -122,7 +124,7 @@ def moderation(asked):
 def _media_usage(asked, **more):
     used = asked.script.usage
     return asked.usage(
-        {"input_tokens": used.prompt, "output_tokens": used.output, "total_tokens": sum(used), **more}
+        {"input_tokens": used.prompt, "output_tokens": used.output, "total_tokens": used.total, **more}
     )
 
 
@@ -133,7 +135,10 @@ def _response_usage(asked):
 
 
 def _cached(used):
-    return {"cached_tokens": used.cache_read, "cache_write_tokens": used.cache_write}
+    details = {"cached_tokens": used.cache_read, "cache_write_tokens": used.written}
+    if used.cache_write_1h:  # As a gateway that translates Anthropic's answers gives it.
+        details["cache_creation_token_details"] = {"ephemeral_1h_input_tokens": used.cache_write_1h}
+    return details
 
 
 def _tier(asked):

@@ -36,7 +36,13 @@ def _message(asked):
         usage = {**own, "iterations": [{"type": "message", **own}, *advice]}
     common = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": asked.model}
     stop = {"stop_reason": "end_turn", "stop_sequence": None}
-    started = {**common, "content": [], **asked.usage({**own, "output_tokens": 1})}
+    started = {
+        **common,
+        "content": [],
+        **asked.usage(_anthropic_usage(script.usage._replace(output=1, web_searches=0))),
+    }
+    # The last event does not say again how long the cache lasts.
+    last = {key: value for key, value in usage.items() if key != "cache_creation"}
     return {**common, **stop, "content": [{"type": "text", "text": script.text}], **asked.usage(usage)}, (
         [
             {"type": "message_start", "message": started},
@@ -48,15 +54,19 @@ def _message(asked):
         ],
         [
             {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": stop, **asked.usage(usage)},
+            {"type": "message_delta", "delta": stop, **asked.usage(last)},
             {"type": "message_stop"},
         ],
     )
 
 
 def _anthropic_usage(used):
-    cached = {"cache_read_input_tokens": used.cache_read, "cache_creation_input_tokens": used.cache_write}
-    return {"input_tokens": used.input, **cached, "output_tokens": used.output}
+    cached = {"cache_read_input_tokens": used.cache_read, "cache_creation_input_tokens": used.written}
+    lifetimes = {"ephemeral_5m_input_tokens": used.cache_write, "ephemeral_1h_input_tokens": used.cache_write_1h}
+    usage = {"input_tokens": used.input, **cached, "cache_creation": lifetimes, "output_tokens": used.output}
+    if used.web_searches:
+        usage["server_tool_use"] = {"web_search_requests": used.web_searches, "web_fetch_requests": 0}
+    return usage
 
 
 def count_tokens(asked):
@@ -88,7 +98,7 @@ def _candidate(asked, text, last=False):
         "cachedContentTokenCount": used.cache_read,
         "candidatesTokenCount": used.output - used.output // 4,
         "thoughtsTokenCount": used.output // 4,
-        "totalTokenCount": sum(used),
+        "totalTokenCount": used.total,
     }
     finished = {"candidates": [{**candidate, "finishReason": "STOP"}], "modelVersion": asked.model}
     return {**finished, **asked.usage(usage, "usageMetadata")}
@@ -119,8 +129,10 @@ def converse_stream(asked):
 
 def _converse_metadata(asked):
     used = asked.script.usage
-    usage = {"inputTokens": used.input, "outputTokens": used.output, "totalTokens": sum(used)}
-    usage |= {"cacheReadInputTokens": used.cache_read, "cacheWriteInputTokens": used.cache_write}
+    usage = {"inputTokens": used.input, "outputTokens": used.output, "totalTokens": used.total}
+    usage |= {"cacheReadInputTokens": used.cache_read, "cacheWriteInputTokens": used.written}
+    lifetimes = {"1h": used.cache_write_1h, "5m": used.cache_write}
+    usage["cacheDetails"] = [{"ttl": ttl, "inputTokens": count} for ttl, count in lifetimes.items() if count]
     return {**asked.usage(usage), "metrics": {"latencyMs": 1}}
 
 

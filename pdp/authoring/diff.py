@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from operator import lt
 from typing import NamedTuple
 
 from pdp.authoring.access_diff import AccessChange, access_changes, changed_aliases
@@ -9,7 +10,7 @@ from pdp.authoring.limit_diff import LimitChange, limit_changes, limited
 from pdp.authoring.setup import Setup, read_documents
 from pdp.core.counters import Unit
 from pdp.core.groups import Group
-from pdp.core.prices import Price, Tokens
+from pdp.core.prices import Price
 from pdp.core.snapshot import Snapshot
 from pdp.live.prices import price_of
 
@@ -96,14 +97,14 @@ def _prices(before: Snapshot, after: Snapshot) -> Iterator[SettingChange]:
 
 
 def _undercuts(new: Price, old: Price) -> bool:
-    """For any kind of token, service tier and length of prompt."""
+    """For any kind of token, service tier and length of prompt, or for a search."""
     for tier in {"", *(name for name, _ in (*old.tiers, *new.tiers))}:
         scales = [dict(price.tiers).get(tier, price.standard) for price in (old, new)]
         for length in {rates.above for scale in scales for rates in scale}:
             was, now = ([rates for rates in scale if rates.above <= length][-1] for scale in scales)
-            if any(getattr(now, kind) < getattr(was, kind) for kind in Tokens._fields):
+            if any(map(lt, now.each, was.each)):
                 return True
-    return False
+    return new.web_search < old.web_search
 
 
 def _settings(old: Setup, new: Setup) -> Iterator[SettingChange]:

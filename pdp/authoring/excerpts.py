@@ -22,7 +22,7 @@ _HARMLESS = {field.alias for field in TeamEntry.model_fields.values()} | {
     *("aliases", "ungoverned", "enforces", "enforcedElsewhere", "ttl", "drainSeconds", "socketMode"),
     *("policies", "allowEmpty", "insecure", "requireDatabase", "allowPrivilegedRole", "superAdmin"),
     *("users", "teams", "timezone", "countCacheReads", "usageRetentionDays"),
-    *("price", "pricedAs", "input", "output", "cacheRead", "cacheWrite"),
+    *("price", "pricedAs", "input", "output", "cacheRead", "cacheWrite", "cacheWrite1h", "webSearch"),
 }
 
 

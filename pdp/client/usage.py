@@ -16,6 +16,9 @@ class Amounts(TypedDict, total=False):
     cache_read_tokens: int | None
     cache_write_tokens: int | None
     output_tokens: int | None
+    # Not part of `cache_write_tokens`. In an estimate, the input that may be written for an hour.
+    cache_write_1h_tokens: int | None
+    web_searches: int | None
 
 
 class _Counted:
@@ -43,6 +46,8 @@ class ModelUsage(_Counted):
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    web_searches: int | None = None
     service_tier: str = ""
     # In `admit`: it runs in place of the request's model, not beside it.
     fallback: bool = False
@@ -60,6 +65,8 @@ class Metered(_Counted):
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    web_searches: int | None = None
     other_models: list[ModelUsage] = field(default_factory=list)
     service_tier: str = ""
     estimated: bool = False

@@ -17,6 +17,8 @@ from pdp.policy.validation import FieldPath
 
 MAX_DOLLARS = 100_000
 MAX_TIERS = 16
+# Providers quote a thousand searches. Taken for one, that would lock a team out.
+MAX_FEE = Decimal("0.5")
 # Other tools' files give the price of one token. Taken for a million, it would make the model all but free.
 _LEAST_DOLLARS = Decimal("0.0001")
 _DOLLARS = re.compile(r"\+?\$?(-?(?:[0-9]{1,20}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?)")
@@ -37,15 +39,23 @@ def _dollars(value: Any) -> Decimal:
     return dollars
 
 
+def _fee(value: Any) -> Decimal:
+    if not (number := _DOLLARS.fullmatch(str(value))) or not 0 <= (dollars := Decimal(number[1])) <= MAX_FEE:
+        raise Invalid(f"must be dollars for one search, from 0 to {MAX_FEE}: $10 a thousand is 0.01")
+    if dollars != round(dollars, 6):
+        raise Invalid("has more than six decimal places")
+    return dollars
+
+
 def _tier_names(tiers: dict[str, Any]) -> dict[str, Any]:
     if unusable := [name for name in tiers if name != name.lower()]:
         raise Invalid(f"must name each tier in lower case, not {quoted(unusable[0])}")
     return tiers
 
 
-Dollars = Annotated[
-    Decimal, BeforeValidator(_dollars), WithJsonSchema({"type": ["number", "string"], "minimum": 0})
-]
+_AS_NUMBER = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+Dollars = Annotated[Decimal, BeforeValidator(_dollars), _AS_NUMBER]
+Fee = Annotated[Decimal, BeforeValidator(_fee), _AS_NUMBER]
 
 
 class _RatesEntry(Strict):
@@ -53,9 +63,14 @@ class _RatesEntry(Strict):
     output: Dollars = Field(description="Dollars a million output tokens.")
     cache_read: Annotated[Dollars | None, NotNull] = Field(None, description="The default is the input price.")
     cache_write: Annotated[Dollars | None, NotNull] = Field(None, description="The default is the input price.")
+    cache_write_1h: Annotated[Dollars | None, NotNull] = Field(
+        None, alias="cacheWrite1h", description="For a cache that lasts an hour. The default is cacheWrite."
+    )
 
     def rates(self, above: int = 0) -> Rates:
-        return Rates.in_dollars(self.input, self.cache_read, self.cache_write, self.output, above)
+        return Rates.in_dollars(
+            self.input, self.cache_read, self.cache_write, self.output, above, self.cache_write_1h
+        )
 
 
 class LongContextEntry(_RatesEntry):
@@ -76,9 +91,13 @@ class PriceEntry(TierEntry):
     service_tiers: Annotated[dict[Name, TierEntry], AfterValidator(_tier_names)] = Field(
         {}, max_length=MAX_TIERS, description="Prices of tiers such as priority and flex."
     )
+    web_search: Annotated[Fee | None, NotNull] = Field(
+        None, description="Dollars for one search that the provider runs."
+    )
 
     def record(self) -> Price:
-        return Price(self.scale(), tuple(sorted((name, tier.scale()) for name, tier in self.service_tiers.items())))
+        tiers = sorted((name, tier.scale()) for name, tier in self.service_tiers.items())
+        return Price(self.scale(), tuple(tiers), round((self.web_search or 0) * MILLION))
 
 
 class Priced(Strict):

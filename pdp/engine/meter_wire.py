@@ -151,8 +151,8 @@ def _resolved(snapshot: Snapshot, model: str, field: str) -> str:
 
 
 def _usage(message: pb.Usage, field: str, model: str, tier: str) -> Usage:
-    # By field number: tokens, micro_usd, then the four kinds.
-    given: list[Any] = [None, None, None, 0, 0, 0, 0]
+    # By field number: tokens, micro_usd, then the fields of Tokens.
+    given: list[Any] = [None, None, None, 0, 0, 0, 0, 0, 0]
     number = 0
     for described, amount in message.ListFields():
         number = described.number

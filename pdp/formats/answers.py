@@ -26,10 +26,24 @@ class Tokens(NamedTuple):
     cache_write: int = 0
     # With reasoning.
     output: int = 0
+    # Not part of `cache_write`.
+    cache_write_1h: int = 0
+    web_searches: int = 0
 
     @property
     def all_input(self) -> int:
-        return self.input + self.cache_read + self.cache_write
+        return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+
+    def amounts(self) -> dict[str, Any]:
+        """As the fields of the API's Usage."""
+        return {
+            "input_tokens": self.input,
+            "cache_read_tokens": self.cache_read,
+            "cache_write_tokens": self.cache_write,
+            "output_tokens": self.output,
+            "cache_write_1h_tokens": self.cache_write_1h or None,
+            "web_searches": self.web_searches or None,
+        }
 
     def plus(self, other: Self) -> "Tokens":
         return Tokens(*map(sum, zip(self, other, strict=True)))
@@ -93,7 +107,7 @@ class Answer:
             ]
         except (AttributeError, TypeError, ValueError):
             return
-        self.tokens, self.iterations = tokens, iterations
+        self.tokens, self.iterations = tokens._replace(web_searches=_searches(whole, usage)), iterations
         self.final = _is_last(event, whole)
         self.service_tier = tier_in(usage) or tier_in(whole) or self.service_tier
         if isinstance(model := whole.get("model"), str):
@@ -118,6 +132,41 @@ def _is_last(event: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
 
 
 def _tokens(usage: Mapping[str, Any]) -> Tokens:
+    tokens = _four_kinds(usage)
+    hour = min(tokens.cache_write, _written_for_an_hour(usage))
+    return tokens._replace(cache_write=tokens.cache_write - hour, cache_write_1h=hour)
+
+
+def _written_for_an_hour(usage: Mapping[str, Any]) -> int:
+    """As Anthropic gives it, as LiteLLM translates that, and as Bedrock does."""
+    match usage:
+        case (
+            {"cache_creation": {"ephemeral_1h_input_tokens": int(count)}}
+            | {"prompt_tokens_details": {"cache_creation_token_details": {"ephemeral_1h_input_tokens": int(count)}}}
+            | {"cacheDetails": [{"ttl": "1h", "inputTokens": int(count)}, *_]}
+        ) if count > 0:
+            return count
+    return 0
+
+
+def _searches(whole: Mapping[str, Any], usage: Mapping[str, Any]) -> int:
+    """Anthropic counts them. OpenAI lists them in the output, with the pages that it opened, which are free."""
+    match usage, whole:
+        case {"server_tool_use": {"web_search_requests": int(count)}}, _ if 0 < count <= _MOST:
+            return count
+        case _, {"output": list(items)}:
+            return sum(map(_is_search, items))
+    return 0
+
+
+def _is_search(item: Any) -> bool:
+    match item:
+        case {"type": "web_search_call", "status": "completed", "action": {"type": "search"}}:
+            return True
+    return False
+
+
+def _four_kinds(usage: Mapping[str, Any]) -> Tokens:
     if "prompt_tokens" in usage or "input_tokens_details" in usage:
         chat = "prompt_tokens" in usage
         details = usage.get("prompt_tokens_details" if chat else "input_tokens_details") or {}

@@ -71,18 +71,20 @@ class Charger:
 
 def reported_charge(model: str, prompt: Prompt, answer: Answer) -> Charge:
     """The usage in the answer, split among the request's models."""
-    runs = answer.iterations
+    runs, total = answer.iterations, answer.tokens or Tokens()
     if any(run.kind == "fallback_message" for run in runs):
         # An attempt that was declined before it wrote anything is not billed.
         runs = [run for run in runs if run.kind != "message" or run.tokens.output]
     # The totals cover the runs that wrote the message, but not an advisor's or a compaction's.
     if not any(run.kind in ("message", "fallback_message") for run in runs):
-        runs = [Iteration("message", answer.model, answer.tokens or Tokens()), *runs]
+        runs = [Iteration("message", answer.model, total), *runs]
     by_model: dict[str, Tokens] = {}
     for run in runs:
         name = _as_requested(run, model, prompt)
         by_model[name] = by_model.get(name, Tokens()).plus(run.tokens)
-    return Charge(by_model.pop(model, Tokens()), by_model, answer.service_tier)
+    # Only the totals count searches.
+    used = by_model.pop(model, Tokens())._replace(web_searches=total.web_searches)
+    return Charge(used, by_model, answer.service_tier)
 
 
 def _as_requested(run: Iteration, model: str, prompt: Prompt) -> str:

@@ -50,7 +50,7 @@ _MEDIA_TYPES = frozenset(
         *("audio_url", "input_audio", "video_url", "file", "input_file", "document"),
     )
 )
-_SPECIAL_KEYS = _MODEL_KEYS | _CHOOSING_KEYS | _DATA_KEYS | _MEDIA_KEYS
+_SPECIAL_KEYS = _MODEL_KEYS | _CHOOSING_KEYS | _DATA_KEYS | _MEDIA_KEYS | {"ttl"}
 _STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
 
 _SAMPLES, _SAMPLE_CHARS = 32, 256
@@ -79,6 +79,12 @@ class Prompt(NamedTuple):
     other_models: tuple[OtherModel, ...] = ()
     # If not empty, why a model that may run cannot be named. Such a request must be refused.
     unchecked: str = ""
+    # It asks for a cache that lasts an hour, which costs more to write.
+    caches_for_an_hour: bool = False
+
+    def input_amounts(self, tokens: int) -> dict[str, Any]:
+        """An estimate of this much input, as fields of the API's Usage."""
+        return {"cache_write_1h_tokens" if self.caches_for_an_hour else "input_tokens": tokens}
 
     def output_tokens(self, default: int, other: OtherModel | None = None) -> int:
         """The most that the request's model, or another of its models, may write."""
@@ -112,6 +118,7 @@ def read_prompt(body: Mapping[str, Any]) -> Prompt:
         "" if tier == "standard" else tier,
         tuple(dict.fromkeys(walk.models)),
         walk.unchecked,
+        walk.caches_for_an_hour,
     )
 
 
@@ -150,6 +157,7 @@ class _Walk:
         self.tokens = 0
         self.models: list[OtherModel] = []
         self.unchecked = ""
+        self.caches_for_an_hour = False
 
     def visit(self, root: Any, choosing: bool) -> None:
         """A long conversation has thousands of parts, so the common steps come first and make no calls."""
@@ -159,6 +167,8 @@ class _Walk:
                 kind = value.get("type")
                 if type(kind) is str and kind in _MEDIA_TYPES and not choosing and _is_media(value):
                     tokens += MEDIA_PART_TOKENS
+                    if "cache_control" in value:
+                        pending.append(value["cache_control"])
                     continue
                 tokens += _TOKENS_PER_OBJECT
                 for key in value:
@@ -185,6 +195,9 @@ class _Walk:
             (self.texts if isinstance(value, str) else self.data).append(value)
         elif key in _MEDIA_KEYS:
             self.tokens += MEDIA_PART_TOKENS
+        elif key == "ttl":
+            self.caches_for_an_hour |= value == "1h"
+            pending.append(value)
         elif key in _MODEL_KEYS:
             if choosing:
                 self.name(value, owner, key, fallback=False)

@@ -114,5 +114,7 @@ def _usage(amounts: dict[str, int], model: str, tier: str) -> Usage:
             get("cache_read_tokens", 0),
             get("cache_write_tokens", 0),
             get("output_tokens", 0),
+            get("cache_write_1h_tokens", 0),
+            get("web_searches", 0),
         )
     return Usage(model, get("micro_usd"), get("tokens"), kinds, tier)

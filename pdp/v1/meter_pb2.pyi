@@ -101,8 +101,10 @@ class Usage(_message.Message):
     CACHE_READ_TOKENS_FIELD_NUMBER: _builtins.int
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_1H_TOKENS_FIELD_NUMBER: _builtins.int
+    WEB_SEARCHES_FIELD_NUMBER: _builtins.int
     tokens: _builtins.int
-    """Defaults to the sum of the four kinds below, if any is given."""
+    """Defaults to the sum of the kinds of token below, if any is given."""
     micro_usd: _builtins.int
     """1,000,000 = $1. If it is absent and any kind below is given, the sidecar prices the call."""
     input_tokens: _builtins.int
@@ -111,6 +113,12 @@ class Usage(_message.Message):
     cache_write_tokens: _builtins.int
     output_tokens: _builtins.int
     """With reasoning."""
+    cache_write_1h_tokens: _builtins.int
+    """Written to a cache that lasts an hour, which costs more. They are not part of cache_write_tokens.
+    In an estimate, the input that may be, in place of input_tokens.
+    """
+    web_searches: _builtins.int
+    """Searches that the provider ran. Each has a fee."""
     def __init__(
         self,
         *,
@@ -120,13 +128,17 @@ class Usage(_message.Message):
         cache_read_tokens: _builtins.int | None = ...,
         cache_write_tokens: _builtins.int | None = ...,
         output_tokens: _builtins.int | None = ...,
+        cache_write_1h_tokens: _builtins.int | None = ...,
+        web_searches: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_1h_tokens", b"_cache_write_1h_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "_web_searches", b"_web_searches", "cache_read_tokens", b"cache_read_tokens", "cache_write_1h_tokens", b"cache_write_1h_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens", "web_searches", b"web_searches"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens", "_cache_write_1h_tokens", b"_cache_write_1h_tokens", "_cache_write_tokens", b"_cache_write_tokens", "_input_tokens", b"_input_tokens", "_micro_usd", b"_micro_usd", "_output_tokens", b"_output_tokens", "_tokens", b"_tokens", "_web_searches", b"_web_searches", "cache_read_tokens", b"cache_read_tokens", "cache_write_1h_tokens", b"cache_write_1h_tokens", "cache_write_tokens", b"cache_write_tokens", "input_tokens", b"input_tokens", "micro_usd", b"micro_usd", "output_tokens", b"output_tokens", "tokens", b"tokens", "web_searches", b"web_searches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cache_read_tokens: _TypeAlias = _typing.Literal["cache_read_tokens"]  # noqa: Y015
     _WhichOneofArgType__cache_read_tokens: _TypeAlias = _typing.Literal["_cache_read_tokens", b"_cache_read_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__cache_write_1h_tokens: _TypeAlias = _typing.Literal["cache_write_1h_tokens"]  # noqa: Y015
+    _WhichOneofArgType__cache_write_1h_tokens: _TypeAlias = _typing.Literal["_cache_write_1h_tokens", b"_cache_write_1h_tokens"]  # noqa: Y015
     _WhichOneofReturnType__cache_write_tokens: _TypeAlias = _typing.Literal["cache_write_tokens"]  # noqa: Y015
     _WhichOneofArgType__cache_write_tokens: _TypeAlias = _typing.Literal["_cache_write_tokens", b"_cache_write_tokens"]  # noqa: Y015
     _WhichOneofReturnType__input_tokens: _TypeAlias = _typing.Literal["input_tokens"]  # noqa: Y015
@@ -137,8 +149,12 @@ class Usage(_message.Message):
     _WhichOneofArgType__output_tokens: _TypeAlias = _typing.Literal["_output_tokens", b"_output_tokens"]  # noqa: Y015
     _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
     _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__web_searches: _TypeAlias = _typing.Literal["web_searches"]  # noqa: Y015
+    _WhichOneofArgType__web_searches: _TypeAlias = _typing.Literal["_web_searches", b"_web_searches"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_read_tokens) -> _WhichOneofReturnType__cache_read_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_write_1h_tokens) -> _WhichOneofReturnType__cache_write_1h_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_write_tokens) -> _WhichOneofReturnType__cache_write_tokens | None: ...
     @_typing.overload
@@ -149,6 +165,8 @@ class Usage(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output_tokens) -> _WhichOneofReturnType__output_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__web_searches) -> _WhichOneofReturnType__web_searches | None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
 

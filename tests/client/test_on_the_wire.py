@@ -57,7 +57,7 @@ def unset_fields(message):
 def test_every_field_of_the_api_can_be_sent(sidecar, connect):
     client = connect(sidecar.address)
     sidecar.answers["Admit"].priced = True
-    amounts = {"tokens": 10, "micro_usd": 5, **KINDS}
+    amounts = {"tokens": 10, "micro_usd": 5, "cache_write_1h_tokens": 6, "web_searches": 1, **KINDS}
     asking = {"team": "t", "user": "u", "groups": ["g"], "key_allow": ["m"], "model": "m", "credential": "c"}
     used = {
         "other_models": [ModelUsage("o", service_tier="flex", fallback=True, **amounts)],

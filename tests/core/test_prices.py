@@ -45,16 +45,28 @@ def test_a_reservation_assumes_cache_writes_and_the_long_context_price_only_when
 
 
 sizes = st.integers(0, 300_000)
-any_rates = st.builds(Rates, *[st.integers(0, 10**8)] * 4, st.just(0))
+any_rates = st.builds(Rates, *[st.integers(0, 10**8)] * 4, st.just(0), st.none() | st.integers(0, 10**8))
 scales = st.builds(lambda first, rest, above: (first, rest._replace(above=above + 1)), any_rates, any_rates, sizes)
 
 
 @settings(derandomize=True, deadline=None)
-@given(scales, scales, st.builds(Tokens, sizes, sizes, sizes, sizes), sizes, st.sampled_from(["", "priority"]))
+@given(scales, scales, st.builds(Tokens, *[sizes] * 6), sizes, st.sampled_from(["", "priority"]))
 def test_no_call_within_its_estimate_costs_more_than_was_reserved(standard, priority, used, slack, served):
-    price = Price(standard, (("priority", priority),))
-    estimate = Tokens(input=sum(used[:3]) + slack, output=used.output)
+    price = Price(standard, (("priority", priority),), web_search=10_000)
+    estimate = used._replace(input=sum(used[:3]) + slack, cache_read=0, cache_write=0)
     assert price.cost(used, served) <= price.dearest(estimate, "priority")
+
+
+def test_an_hours_cache_and_a_search_have_prices_of_their_own():
+    price = Price((PRICE.standard[0]._replace(own_cache_write_1h=6_000_000),), web_search=10_000)
+    assert price.cost(Tokens(cache_write=100, cache_write_1h=1000, web_searches=2)) == 375 + 6000 + 20_000
+    assert price.dearest(Tokens(100, cache_write_1h=1000)) == 375 + 6000
+    assert PRICE.cost(Tokens(cache_write_1h=1000, web_searches=2)) == 3750
+    assert Price.from_json(json.loads(json.dumps(price))) == price
+    assert list(price.lines()) == [
+        "$3 input, $0.3 cache read, $3.75 cache write, $15 output, $6 one-hour cache write",
+        "each web search: $0.01",
+    ]
 
 
 def test_a_price_survives_json():

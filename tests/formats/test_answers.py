@@ -136,6 +136,29 @@ def test_reasoning_is_output_once_wherever_a_chat_answer_counts_it(more, output)
     assert answer_of({"usage": {"prompt_tokens": 100, "completion_tokens": 20, **more}}).tokens.output == output
 
 
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {
+            "input_tokens": 5,
+            "cache_creation_input_tokens": 100,
+            "cache_creation": {"ephemeral_1h_input_tokens": 70},
+        },
+        {"inputTokens": 5, "cacheWriteInputTokens": 100, "cacheDetails": [{"ttl": "1h", "inputTokens": 70}]},
+    ],
+)
+def test_what_is_cached_for_an_hour_is_taken_out_of_the_cache_writes(usage):
+    assert answer_of({"usage": usage}).tokens == Tokens(5, cache_write=30, cache_write_1h=70)
+
+
+def test_only_searches_that_were_run_have_a_fee():
+    def item(action, status="completed"):
+        return {"type": "web_search_call", "status": status, "action": {"type": action}}
+
+    output = [item("search"), item("open_page"), item("search", "failed"), item("search"), None]
+    assert answer_of({"output": output, "usage": {"input_tokens": 5}}).tokens == Tokens(5, web_searches=2)
+
+
 def test_a_finished_call_is_split_among_the_models_that_the_request_named():
     def run(kind, model, output):
         return {"type": kind, "model": model, "input_tokens": 10, "output_tokens": output}

@@ -56,6 +56,15 @@ def test_the_configs_price_replaces_the_list_price(config):
     assert price_of(snapshot, "unheard-of", now) is None
 
 
+def test_an_hours_cache_and_searches_are_priced_by_the_config_or_the_list(config):
+    snapshot = snapshot_from(
+        config=config("  m: {price: {input: 1, output: 1, cacheWrite1h: 7, webSearch: $0.025}}")
+    )
+    used = Tokens(cache_write_1h=1000, web_searches=2)
+    costs = [price_of(snapshot, model, time.time()).cost(used) for model in ("m", "claude-opus-4-6")]
+    assert costs == [7000 + 50_000, 10_000 + 20_000]
+
+
 @pytest.mark.parametrize("written", ["0.25", ".25", "0.2500", '"0.25"', "$0.25", "2.5e-1", "+0.25"])
 def test_a_price_may_be_written_in_any_usual_way(config, written):
     snapshot = snapshot_from(config=config(f"  m: {{price: {{input: {written}, output: 1}}}}"))
@@ -82,6 +91,8 @@ def test_a_price_may_be_written_in_any_usual_way(config, written):
             str({"price": {"serviceTiers": {f"t{n}": {"input": 1, "output": 1} for n in range(17)}}}),
             "has 17 entries; the limit is 16",
         ),
+        ("{price: {input: 1, output: 1, webSearch: 10}}", "for one search, from 0 to 0.5: $10 a thousand is 0.01"),
+        ("{price: {input: 1, output: 1, cacheWrite1H: 2}}", "did you mean cacheWrite1h?"),
         ("{price: 3}", "must be a mapping"),
         ("{price: }", "price is empty"),
         ("{price: {input: 1, output: 1}, pricedAs: gpt-5}", "both price and pricedAs"),

@@ -42,6 +42,40 @@ class AgentTraffic:
         assert (ledger.month_micro_usd, ledger.estimated_micro_usd) == (gateway.provider.billed, 0)
         assert len(gateway.provider.bill) == 2
 
+    @pytest.mark.parametrize("api", [CHAT, MESSAGES], ids=["chat", "messages"])
+    def test_a_cache_that_lasts_an_hour_is_reserved_and_charged_at_its_price(self, gateway, api):
+        def cached(ttl):
+            return [{"type": "text", "text": "a" * 300_000, "cache_control": {"type": "ephemeral", "ttl": ttl}}]
+
+        tight, team = gateway.team(usd(0.8)), gateway.team(RICH)
+        assert refusal(api.create, tight, cached("1h"), model=OPUS).status_code == 402
+        api.create(tight, cached("5m"), model=OPUS)
+        gateway.reset()
+        gateway.provider.script = Script(Usage(10, cache_write=2000, output=100, cache_write_1h=80_000))
+        for stream in (False, True):
+            list(api.create(team, cached("1h"), model=OPUS, stream=stream))
+        assert gateway.charged(team) == gateway.provider.billed == 2 * (50 + 12_500 + 2500 + 800_000)
+        assert gateway.ledger(team).day_tokens == 2 * 82_110
+
+    def test_a_stopped_call_pays_for_the_hour_that_it_cached(self, gateway):
+        team, began = gateway.team(RICH), time.monotonic()
+        gateway.provider.script = Script(Usage(10, output=400, cache_write_1h=80_000), hang="text")
+        MESSAGES.stop(team, "a" * 300_000, limit=64_000, cache_control={"type": "ephemeral", "ttl": "1h"})
+        assert 800_050 < gateway.charged(team) <= 800_050 + most_written(OPUS, began)
+
+    @pytest.mark.parametrize(
+        ("api", "tool"),
+        [(MESSAGES, {"type": "web_search_20250305", "name": "web_search"}), (RESPONSES, {"type": "web_search"})],
+        ids=["messages", "responses"],
+    )
+    def test_the_providers_searches_are_charged(self, gateway, api, tool):
+        team = gateway.team(RICH)
+        gateway.provider.script = Script(Usage(8000, output=100, web_searches=3))
+        for stream in (False, True):
+            list(api.create(team, tools=[tool], stream=stream))
+        tokens = cost(api.model, Usage(8000, output=100))
+        assert gateway.charged(team) == gateway.provider.billed == 2 * (tokens + 30_000)
+
     def test_the_user_presses_stop(self, gateway):
         team, began = gateway.team(RICH), time.monotonic()
         gateway.provider.script = Script(CACHED, hang="text")

@@ -129,7 +129,7 @@ def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> E
         return _estimate((micro_usd or 0, tokens or 0, tokens or 0, 0, tier))
     if micro_usd is None:
         micro_usd = min(MAX_AMOUNT, price.dearest(kinds, tier)) if price else 0
-    tokens = sum(kinds) if tokens is None else tokens
+    tokens = kinds.total if tokens is None else tokens
     counted = tokens if count_cache_reads else max(0, tokens - kinds.cache_read)
     return _estimate((micro_usd, tokens, counted, min(counted, kinds.output), tier))
 

@@ -8,7 +8,7 @@ from pdp.core.counters import Counter, Unit
 from pdp.core.metering.calls import MAX_AMOUNT, Estimate, Model, Usage
 from pdp.core.prices import Price, Tokens
 
-_NO_TOKENS = Tokens(0, 0, 0, 0)
+_NO_TOKENS = Tokens()
 
 
 class Spend(NamedTuple):
@@ -84,7 +84,7 @@ def charges_for(
 def _charge(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: Pricing, requests: int) -> Charge:
     _, micro_usd, tokens, kinds, tier = usage
     if kinds is not None:
-        tokens = sum(kinds) if tokens is None else tokens
+        tokens = kinds.total if tokens is None else tokens
         if micro_usd is None and model.free:
             micro_usd = 0
         elif micro_usd is None and (price := model.price or pricing.price_of(model.name)):
@@ -94,7 +94,8 @@ def _charge(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: 
     micro_usd, estimated_micro_usd = _real_or_estimated(micro_usd, most.micro_usd, guessed)
     counted, estimated_tokens = _real_or_estimated(counted, most.counted, guessed)
     tokens = most.tokens if tokens is None else tokens
-    spend = Spend(requests, *kinds, tokens, micro_usd, estimated_micro_usd, estimated_tokens, counted)
+    recorded = kinds.input, kinds.cache_read, kinds.cache_write + kinds.cache_write_1h, kinds.output
+    spend = Spend(requests, *recorded, tokens, micro_usd, estimated_micro_usd, estimated_tokens, counted)
     return Charge(model.name, spend)
 
 

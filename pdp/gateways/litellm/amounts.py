@@ -20,7 +20,7 @@ from pdp.gateways.litellm.request import Request
 
 
 def _used(tokens: Tokens, micro_usd: int | None) -> dict[str, Any]:
-    return {f"{kind}_tokens": count for kind, count in tokens._asdict().items()} | {"micro_usd": micro_usd}
+    return tokens.amounts() | {"micro_usd": micro_usd}
 
 
 NOTHING = _used(Tokens(), 0)
@@ -98,5 +98,10 @@ class Amounts:
             written = min(written, prompt.answers * (model.max_output or written))
             # One prompt cannot be larger than the model's window.
             read = min(read, prompt.answers * (model.max_input or read))
-        money = model.dearest(Tokens(read, output=written), prompt.service_tier, self.request.units)
-        return {"input_tokens": read, "output_tokens": written, "micro_usd": money}
+        most = (
+            Tokens(output=written, cache_write_1h=read)
+            if prompt.caches_for_an_hour
+            else Tokens(read, output=written)
+        )
+        money = model.dearest(most, prompt.service_tier, self.request.units)
+        return {**prompt.input_amounts(read), "output_tokens": written, "micro_usd": money}

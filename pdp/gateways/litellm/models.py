@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pdp.formats.answers import Tokens
 from pdp.gateways.litellm.proxy import router
 
-# In the order of Tokens.
+# As Tokens begins.
 _KINDS = (
     "input_cost_per_token",
     "cache_read_input_token_cost",
@@ -54,13 +54,16 @@ class Price:
         )
 
     def cost(self, tokens: Tokens, tier: str) -> int:
-        rates = {rate.kind: rate.dollars for rate in self._applying(tokens, tier) if not rate.long_lived}
-        each = [rates.get(kind, 0 if kind == _OUTPUT else rates.get(_INPUT, 0)) for kind in _KINDS]
-        dollars = sum(count * price for count, price in zip(tokens, each, strict=True))
-        return micro_usd(dollars * self._factor(tier))
+        rates = {(rate.kind, rate.long_lived): rate.dollars for rate in self._applying(tokens, tier)}
+        fresh = rates.get((_INPUT, False), 0)
+        each = {kind: rates.get((kind, False), 0 if kind == _OUTPUT else fresh) for kind in _KINDS}
+        dollars = sum(count * price for count, price in zip(tokens, each.values(), strict=False))
+        dollars += tokens.cache_write_1h * rates.get((_CACHE_WRITE, True), each[_CACHE_WRITE])
+        search = (self._info.get("search_context_cost_per_query") or {}).get("search_context_size_medium") or 0
+        return micro_usd(dollars * self._factor(tier) + tokens.web_searches * search)
 
     def dearest(self, tokens: Tokens, tier: str, units: Mapping[str, float]) -> int:
-        rates = self._applying(tokens, tier)
+        rates = [rate for rate in self._applying(tokens, tier) if tokens.cache_write_1h or not rate.long_lived]
         read = max((rate.dollars for rate in rates if rate.kind != _OUTPUT), default=0)
         written = max((rate.dollars for rate in rates if rate.kind == _OUTPUT), default=0)
         dollars = (tokens.all_input * read + tokens.output * written) * max(1, self._factor(tier))

@@ -33,13 +33,14 @@ _TIMED_OUT = (408, 504)
 
 def add_estimates(request: pb.AdmitRequest, prompt: Prompt, default_output: int) -> None:
     request.service_tier = prompt.service_tier
-    request.estimate.input_tokens = prompt.input_tokens
+    read = pb.Usage(**prompt.input_amounts(prompt.input_tokens))
+    request.estimate.CopyFrom(read)
     request.estimate.output_tokens = prompt.output_tokens(default_output) if default_output else 0
     for entry, other in zip(request.other_models, prompt.other_models, strict=True):
         if other.free:
             entry.usage.tokens = entry.usage.micro_usd = 0
         else:
-            entry.usage.input_tokens = prompt.input_tokens
+            entry.usage.CopyFrom(read)
             entry.usage.output_tokens = prompt.output_tokens(default_output, other)
             entry.service_tier = prompt.service_tier if other.fallback else ""
 
@@ -164,14 +165,8 @@ def _reference(name: str) -> str:
 
 def _usage(charge: Charge) -> dict[str, Any]:
     """The fields that Settle and Correct share."""
-    others = [pb.ModelUsage(model=model, usage=_message(tokens)) for model, tokens in charge.other_models.items()]
-    return {"used": _message(charge.used), "other_models": others, "service_tier": charge.service_tier}
-
-
-def _message(tokens: Tokens) -> pb.Usage:
-    return pb.Usage(
-        input_tokens=tokens.input,
-        cache_read_tokens=tokens.cache_read,
-        cache_write_tokens=tokens.cache_write,
-        output_tokens=tokens.output,
-    )
+    others = [
+        pb.ModelUsage(model=model, usage=pb.Usage(**tokens.amounts()))
+        for model, tokens in charge.other_models.items()
+    ]
+    return {"used": charge.used.amounts(), "other_models": others, "service_tier": charge.service_tier}
