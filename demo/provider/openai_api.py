@@ -51,6 +51,9 @@ def finished_response(asked):
     common |= {"background": bool(asked.body.get("background")), **_tier(asked)}
     search = {"type": "web_search_call", "status": "completed", "action": {"type": "search", "query": "pdp"}}
     searches = [{**search, "id": f"ws_{number}"} for number in range(asked.script.usage.web_searches)]
+    for used in asked.script.advisors.values():
+        counts = {"input_tokens": used.prompt, "output_tokens": used.output, "total_tokens": used.total}
+        common["tool_usage"] = {"image_gen": counts, "web_search": {"num_requests": len(searches)}}
     return {**common, "status": "completed", "output": [*searches, message], **_response_usage(asked)}
 
 

@@ -13,7 +13,7 @@ MISSING = object()
 @dataclass(frozen=True)
 class Script:
     usage: Usage = Usage(input=10, output=20)  # noqa: RUF009
-    # By model, what a tool that the provider runs has used. Only Anthropic's API reports it.
+    # By model, what a tool that the provider runs has used: Anthropic's advisor, or OpenAI's image generator.
     advisors: dict[str, Usage] = field(default_factory=dict)
     # Sent in place of the true usage block.
     report: Any = None
@@ -30,7 +30,8 @@ class Script:
     reset: bool = False
     # Any other is a refusal, and is not billed.
     status: int = 200
-    headers: dict[str, str] = field(default_factory=dict)
+    # One whose value is None is left out.
+    headers: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def text(self):

@@ -239,7 +239,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _start(self, status, headers):
         self.send_response(status)
         for name, value in headers.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
 
     def _chunks(self, chunks):

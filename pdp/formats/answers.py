@@ -31,8 +31,13 @@ class Tokens(NamedTuple):
     web_searches: int = 0
 
     @property
+    def cached(self) -> int:
+        """Read from a cache, or written to one."""
+        return self.cache_read + self.cache_write + self.cache_write_1h
+
+    @property
     def all_input(self) -> int:
-        return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+        return self.input + self.cached
 
     def amounts(self) -> dict[str, Any]:
         """As the fields of the API's Usage."""
@@ -50,7 +55,7 @@ class Tokens(NamedTuple):
 
 
 class Iteration(NamedTuple):
-    """One of the runs that Anthropic lists in `usage.iterations`."""
+    """One of the runs that Anthropic lists in `usage.iterations`, or the pictures that OpenAI's tool made."""
 
     kind: str
     model: str
@@ -74,6 +79,11 @@ class Answer:
         # The id of a background response, which runs on without its client.
         self.background_id = ""
         self._anthropic: dict[str, Any] = {}
+
+    @property
+    def corrects(self) -> bool:
+        """It shows how a background response has ended."""
+        return bool(self.background_id) and (self.final or (self.failed and not self.output_chars))
 
     def add(self, event: Mapping[str, Any]) -> None:
         written = 0
@@ -105,6 +115,7 @@ class Answer:
                 Iteration(str(run.get("type")), str(run.get("model") or ""), _tokens(run))
                 for run in usage.get("iterations") or ()
             ]
+            iterations += _pictures(whole)
         except (AttributeError, TypeError, ValueError):
             return
         self.tokens, self.iterations = tokens._replace(web_searches=_searches(whole, usage)), iterations
@@ -149,10 +160,19 @@ def _written_for_an_hour(usage: Mapping[str, Any]) -> int:
     return 0
 
 
+def _pictures(whole: Mapping[str, Any]) -> list[Iteration]:
+    match whole:
+        case {"tool_usage": {"image_gen": {"input_tokens": int(read), "output_tokens": int(written)}}} if written:
+            return [Iteration("image_gen", "", Tokens(_count(read), output=_count(written)))]
+    return []
+
+
 def _searches(whole: Mapping[str, Any], usage: Mapping[str, Any]) -> int:
-    """Anthropic counts them. OpenAI lists them in the output, with the pages that it opened, which are free."""
+    """Where OpenAI gives no count, its output lists them, with the pages that it opened, which are free."""
     match usage, whole:
         case {"server_tool_use": {"web_search_requests": int(count)}}, _ if 0 < count <= _MOST:
+            return count
+        case _, {"tool_usage": {"web_search": {"num_requests": int(count)}}} if 0 <= count <= _MOST:
             return count
         case _, {"output": list(items)}:
             return sum(map(_is_search, items))

@@ -1,7 +1,7 @@
 """What to charge for a call: what the provider reported, or a fair guess where that never arrived."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from math import ceil
 from typing import NamedTuple
 
@@ -30,10 +30,13 @@ class Charge(NamedTuple):
 
 
 class Charger:
-    """Remembers the input of each caller's last call to a model, which is the best guide to that of the next."""
+    """Remembers the input of each caller's last calls to a model, which is the best guide to that of the next.
+
+    It keeps one call of each size, since an agent makes short side calls between the turns of a conversation.
+    """
 
     def __init__(self) -> None:
-        self._last: OrderedDict[Hashable, tuple[int, Tokens]] = OrderedDict()
+        self._last: OrderedDict[Hashable, dict[int, tuple[int, Tokens]]] = OrderedDict()
 
     def charge(
         self, caller: Hashable, model: str, prompt: Prompt, answer: Answer, seconds: float, default_output: int
@@ -42,7 +45,7 @@ class Charger:
         key = caller, model
         reported = answer.tokens if answer.tokens and answer.tokens.all_input else None
         if reported:
-            self._last[key] = prompt.input_tokens, reported
+            self._last.setdefault(key, {})[prompt.input_tokens.bit_length()] = prompt.input_tokens, reported
             self._last.move_to_end(key)
             if len(self._last) > _MAX_REMEMBERED:
                 self._last.popitem(last=False)
@@ -63,9 +66,10 @@ class Charger:
     def _likely_input(self, key: Hashable, estimate: int) -> Tokens:
         if key not in self._last:
             return Tokens(estimate)
-        last_estimate, last = self._last[key]
+        last_estimate, last = min(self._last[key].values(), key=lambda call: abs(call[0] - estimate))
         total = ceil(estimate * min(1, max(_LEAST_SHARE_OF_ESTIMATE, last.all_input / (last_estimate or 1))))
-        cached = total * last.cache_read // last.all_input
+        # What the last call wrote to the cache, this one reads.
+        cached = total * last.cached // last.all_input
         return Tokens(total - cached, cached)
 
 
@@ -89,10 +93,9 @@ def reported_charge(model: str, prompt: Prompt, answer: Answer) -> Charge:
 
 def _as_requested(run: Iteration, model: str, prompt: Prompt) -> str:
     """A provider may answer under a longer name, such as a dated one, or under one that a gateway hides."""
-    tools = [other.name for other in prompt.other_models if not other.fallback]
+    tools = [other.name for other in prompt.other_models if not (other.fallback or other.free)]
     fallbacks = [other.name for other in prompt.other_models if other.fallback]
-    names: Iterable[str] = {"advisor_message": tools, "fallback_message": fallbacks}.get(
-        run.kind, [model, *fallbacks]
-    )
+    by_kind = {"advisor_message": tools, "image_gen": tools, "fallback_message": fallbacks}
+    names = by_kind.get(run.kind, [model, *fallbacks])
     matching = [name for name in names if run.model.startswith(name)]
     return max(matching, key=len) if matching else next(iter(names), model)

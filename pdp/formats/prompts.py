@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 # An image, a PDF or a recording, whatever its size in bytes.
 MEDIA_PART_TOKENS = 2_000
+# The largest picture that an image model makes.
+IMAGE_OUTPUT_TOKENS = 6_240
 # Providers add instructions of their own to a request that has tools.
 _TOOL_PREAMBLE_TOKENS = 400
 _TOKENS_PER_OBJECT = 2
@@ -37,8 +39,10 @@ _CHOOSING_KEYS = frozenset(("tools", "tool", "moderation", "svg", "routingConfig
 _DATA_KEYS = frozenset(
     (
         *("input", "args", "arguments", "response", "json", "metadata", "headers", "input_examples"),
-        *("parameters", "parametersJsonSchema", "schema", "input_schema", "inputSchema", "output_schema"),
-        *("responseSchema", "responseJsonSchema"),
+        *("parameters", "schema", "input_schema", "inputSchema", "output_schema", "outputSchema"),
+        # Gemini takes both spellings, and its SDK sends both.
+        *("parametersJsonSchema", "responseSchema", "responseJsonSchema"),
+        *("parameters_json_schema", "response_schema", "response_json_schema"),
     )
 )
 _MEDIA_KEYS = frozenset(
@@ -213,7 +217,8 @@ class _Walk:
 
     def name(self, model: Any, owner: Mapping[str, Any], key: str, *, fallback: bool) -> None:
         if isinstance(model, str) and model:
-            self.models.append(OtherModel(model, fallback, _largest(owner, _OUTPUT_KEYS) or None))
+            most = IMAGE_OUTPUT_TOKENS if owner.get("type") == "image_generation" else _largest(owner, _OUTPUT_KEYS)
+            self.models.append(OtherModel(model, fallback, most or None))
         else:
             self.unchecked = f'"{key}" must give each model by its name'
 

@@ -11,7 +11,7 @@ from zlib import crc32
 # Of a larger event or plain answer only the end is kept, which is where providers put the usage.
 MAX_EVENT_BYTES = 1024 * 1024
 _TAIL_BYTES = 64 * 1024
-_USAGE = re.compile(r'"(usage|usageMetadata)"\s*:\s*(?=\{)')
+_USAGE = re.compile(r'"(usage|usageMetadata|tool_usage)"\s*:\s*(?=\{)')
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _PRELUDE = struct.Struct(">III")
 _decode = json.JSONDecoder().raw_decode
@@ -53,9 +53,9 @@ class _End:
 
     def usage(self) -> dict[str, Any] | None:
         text = self.kept.decode(errors="replace")
-        for match in list(_USAGE.finditer(text))[-1:]:
-            with suppress(ValueError, RecursionError):
-                return {match[1]: _decode(text, match.end())[0]}
+        last_at = {match[1]: match.end() for match in _USAGE.finditer(text)}
+        with suppress(ValueError, RecursionError):
+            return {key: _decode(text, start)[0] for key, start in last_at.items()} or None
         return None
 
 

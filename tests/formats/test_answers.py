@@ -194,6 +194,22 @@ def test_unreported_input_is_as_large_and_as_cached_as_the_callers_last():
     assert charger.charge("lee", "m", Prompt(2500), Answer(), 1, 0).used == Tokens(2500)
 
 
+def test_what_the_last_call_of_its_size_wrote_to_the_cache_is_taken_as_read():
+    charger, usage = Charger(), {"input_tokens": 10, "cache_creation_input_tokens": 990}
+    charger.charge("kim", "m", Prompt(1000), answer_of({"usage": usage}), 1, 4096)
+    charger.charge("kim", "m", Prompt(50), answer_of({"usage": {"input_tokens": 50}}), 1, 4096)
+    assert charger.charge("kim", "m", Prompt(1100), Answer(), 1, 0).used == Tokens(11, 1089)
+    assert charger.charge("kim", "m", Prompt(70), Answer(), 1, 0).used == Tokens(70)
+
+
+def test_the_tools_usage_is_read_beside_a_large_picture():
+    tools = {"image_gen": {"input_tokens": 5, "output_tokens": 4160}, "web_search": {"num_requests": 2}}
+    body = {"output": "x" * 2 * streams.MAX_EVENT_BYTES, "tool_usage": tools, "usage": {"input_tokens": 7}}
+    _, answer = relayed("application/json", json.dumps(body).encode())
+    charge = reported_charge("m", Prompt(other_models=(OtherModel("painter", False),)), answer)
+    assert charge[:2] == (Tokens(7, web_searches=2), {"painter": Tokens(5, output=4160)})
+
+
 def test_an_error_before_any_output_costs_nothing_and_a_background_response_its_estimate():
     failed = answer_of({"type": "error", "error": {"type": "overloaded_error"}})
     assert Charger().charge("kim", "m", Prompt(50), failed, 9, 4096) == Charge(Tokens(), {})

@@ -18,7 +18,7 @@ from botocore.exceptions import EventStreamError
 from google.genai.errors import APIError as GoogleError
 
 from demo import programs, tokens
-from demo.provider import TEXT, Provider, Script, Usage, anthropic_caps, codex_caps, cost
+from demo.provider import MISSING, TEXT, Provider, Script, Usage, anthropic_caps, codex_caps, cost
 from harness.policies import allow, policy, save, usd
 from harness.sidecars import SidecarProcess, run_pdp, write_setup
 from harness.waiting import eventually
@@ -121,6 +121,24 @@ def test_gemini_and_bedrock_are_charged_what_the_provider_bills(gateway):
     assert len(gateway.provider.bill) == 6
 
 
+def test_bedrocks_headers_count_a_model_whose_answer_has_another_form(gateway):
+    team = gateway.team(RICH)
+    counts = {"x-amzn-bedrock-input-token-count": "10", "x-amzn-bedrock-output-token-count": "20"}
+    gateway.provider.script = Script(report=MISSING, headers=counts)
+    bedrock_client(team.url, team.key).invoke_model(modelId=BEDROCK, body="{}")["body"].read()
+    ledger = gateway.ledger(team)
+    assert (ledger.month_micro_usd, ledger.estimated_micro_usd) == (gateway.provider.billed, 0)
+
+
+def test_a_gemini_function_may_have_a_parameter_called_model(gateway):
+    def find_car(make: str, model: str):
+        """Find a car."""
+
+    team = gateway.team(RICH)
+    gemini = gemini_client(team.url, team.key)
+    assert gemini.models.generate_content(model=GEMINI, contents="Hello", config={"tools": [find_car]}).text == TEXT
+
+
 @pytest.mark.parametrize(
     "options", [None, {"include_usage": False, "include_obfuscation": False}, {"include_usage": True}]
 )
@@ -219,6 +237,15 @@ def test_a_client_that_leaves_while_the_provider_hangs_pays_for_the_wait(gateway
         eventually(lambda: gateway.provider.calls)
     ledger = gateway.ledger(team)
     assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd <= 20 + most_written(GPT, began)
+
+
+def test_a_call_that_envoy_times_out_pays_for_the_wait(tmp_path, provider):
+    with gateway_in(tmp_path, provider, [("timeout: 0s", "timeout: 0.3s")]) as gateway:
+        team, began = gateway.team(RICH), time.monotonic()
+        provider.script = Script(hang="headers")
+        assert refusal(CHAT.create, team, stream=True).status_code == 504
+        ledger = gateway.ledger(team)
+        assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd <= 20 + most_written(GPT, began)
 
 
 def test_hundreds_of_clients_that_leave_at_once_take_no_other_call_with_them(tmp_path):

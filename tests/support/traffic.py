@@ -89,6 +89,9 @@ class AgentTraffic:
         team, text, used = gateway.team(RICH), code(20_000), Usage(2000, 18_000, output=40)
         gateway.provider.script = Script(used)
         api.create(team, text)
+        # Agents ask for a title or a summary between turns.
+        gateway.provider.script = Script()
+        api.create(team)
         first, began = gateway.charged(team), time.monotonic()
         gateway.provider.script = Script(used, hang="text")
         api.stop(team, text, limit=64_000)
@@ -115,11 +118,19 @@ class AgentTraffic:
         assert 0 < ledger.estimated_micro_usd == ledger.month_micro_usd <= 200 + most_written(api.model, began)
 
     @every_api
-    def test_a_refusal_by_the_provider_costs_nothing(self, gateway, api):
+    @pytest.mark.parametrize("status", [408, 500, 504])
+    def test_a_refusal_by_the_provider_costs_nothing(self, gateway, api, status):
         team = gateway.team(RICH)
-        gateway.provider.script = Script(status=500)
-        assert [refusal(api.create, team, stream=stream).status_code for stream in (False, True)] == [500, 500]
+        gateway.provider.script = Script(status=status)
+        assert [refusal(api.create, team, stream=stream).status_code for stream in (False, True)] == [status] * 2
         assert gateway.charged(team) == 0
+
+    def test_a_stream_with_no_content_type_is_read_as_codex_sends_it(self, gateway):
+        team = gateway.team(RICH)
+        gateway.provider.script = Script(CACHED, headers={"content-type": None})
+        list(RESPONSES.create(team, stream=True))
+        ledger = gateway.ledger(team)
+        assert (ledger.month_micro_usd, ledger.estimated_micro_usd) == (gateway.provider.billed, 0)
 
     @every_api
     @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
@@ -141,6 +152,9 @@ class AgentTraffic:
         team = gateway.team(usd(1))
         assert refusal(api.create, team, "to be " * 150_000, model=LONG_GPT).status_code == 402
         assert gateway.provider.calls == []
+
+    def test_a_prompt_beyond_the_listed_window_is_reserved_whole(self, gateway):
+        assert refusal(MESSAGES.create, gateway.team(usd(0.5)), "a " * 800_000, model=HAIKU).status_code == 402
 
     @openai_apis
     def test_priority_is_reserved_and_charged_at_its_price(self, gateway, api):
@@ -178,6 +192,14 @@ class AgentTraffic:
         # The advisor has spent its own model's budget, and only that.
         assert refusal(MESSAGES.create, team, model=SONNET, tools=[ADVISOR]).status_code == 402
         MESSAGES.create(team, model=SONNET)
+
+    @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+    def test_a_tools_pictures_spend_its_own_models_budget(self, gateway, stream):
+        team, tools = gateway.team(RICH, usd(0.3, models=[IMAGE])), [{"type": "image_generation", "model": IMAGE}]
+        gateway.provider.script = Script(Usage(100, output=100), {IMAGE: Usage(50, output=4160)})
+        list(RESPONSES.create(team, tools=tools, stream=stream))
+        assert gateway.charged(team) == gateway.provider.billed == 1125 + 166_650
+        assert refusal(RESPONSES.create, team, tools=tools).status_code == 402
 
     def test_a_forbidden_model_deep_in_the_request(self, gateway):
         tool = {"type": "image_generation", "model": IMAGE}
@@ -227,6 +249,20 @@ class AgentTraffic:
         team.openai.responses.delete(queued.id)
         ledger = gateway.ledger(team)
         assert (ledger.month_micro_usd, ledger.estimated_micro_usd) == (213, 0)
+
+    def test_a_background_response_that_failed_costs_nothing_once_it_is_fetched(self, gateway):
+        team = gateway.team(RICH)
+        queued = RESPONSES.create(team, limit=64_000, background=True)
+        assert gateway.charged(team) > 640_000
+        *_, stored = gateway.provider.stored.values()
+        stored |= {"status": "failed", "error": {"code": "server_error", "message": "It broke."}}
+        stored |= {"output": [], "usage": None}
+        assert team.openai.responses.retrieve(queued.id).status == "failed"
+        eventually(lambda: gateway.charged(team) == 0)
+
+    def test_the_largest_picture_is_reserved(self, gateway):
+        images = gateway.team(usd(0.2)).openai.images
+        assert refusal(images.generate, model=IMAGE, prompt="a lighthouse").status_code == 402
 
     def test_a_free_model_after_the_budget_is_spent(self, gateway):
         team = gateway.team(usd(1))

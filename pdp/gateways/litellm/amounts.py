@@ -82,7 +82,7 @@ class Amounts:
     def correction(self, outcome: Outcome) -> dict[str, Any] | None:
         """If a fetch has shown what a background response used."""
         answer = outcome.answer
-        if not (answer.background_id and answer.final):
+        if not answer.corrects:
             return None
         charge = reported_charge("", self.request.prompt, answer)
         used = _used(charge.used, outcome.recorded_cost or None)
@@ -96,8 +96,6 @@ class Amounts:
         if self.request.kind is not Kind.EMBEDDING:
             written = prompt.output_tokens(self.default_output, other)
             written = min(written, prompt.answers * (model.max_output or written))
-            # One prompt cannot be larger than the model's window.
-            read = min(read, prompt.answers * (model.max_input or read))
         most = (
             Tokens(output=written, cache_write_1h=read)
             if prompt.caches_for_an_hour

@@ -17,6 +17,9 @@ from pdp.gateways.litellm.sidecar import Sidecar, forbidden
 _RELAY = "allm_passthrough_route"
 _METADATA = ("litellm_metadata", "metadata")
 _KEY = "pdp_call"
+_GEMINI = ("agenerate_content", "agenerate_content_stream")
+# On Cursor's and Gemini's routes the proxy writes to `metadata`, but the router and LiteLLM's record use the other.
+_ROUTED_APART = ("aresponses", *_GEMINI)
 
 
 class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
@@ -57,11 +60,14 @@ class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
             await self.sidecar.let_pass(_RELAY, (kwargs.get("litellm_metadata") or {}).get("user_api_key_auth"))
         if not (call := _call_in(kwargs)):
             return
-        # On Cursor's route the proxy writes to `metadata`, but the router and LiteLLM's record use the other.
-        if call_type == "aresponses" and isinstance(kwargs.get("litellm_metadata"), dict):
+        if call_type in _ROUTED_APART and isinstance(kwargs.get("litellm_metadata"), dict):
             kwargs["litellm_metadata"][_KEY] = call
         routed = _metadata_in(kwargs) or {}
         info, credential = routed.get("model_info") or {}, credential_of(routed)
+        # For any other provider, LiteLLM answers Gemini's API with a chat call that has an id of its own.
+        if call.outcome.speaks_gemini and call_type == "acompletion" and info.get("id") == call.outcome.deployment:
+            call.outcome.translated_id = kwargs["litellm_call_id"]
+            return
         if call.request.kind is not Kind.LOOKUP:
             model = info.get("team_public_model_name") or routed.get("deployment_model_name") or "*"
             await call.uncapped_among([credential])
@@ -69,7 +75,7 @@ class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
                 call, kwargs, unaliased(routed.get("model_group") or kwargs["model"]) if "*" in model else model
             )
         if _is_own(call, kwargs):
-            call.outcome.attempt(info.get("id", ""), credential)
+            call.outcome.attempt(info.get("id", ""), credential, speaks_gemini=call_type in _GEMINI)
 
     async def async_post_call_success_deployment_hook(
         self, request_data: Any, response: Any, call_type: Any
@@ -136,7 +142,7 @@ async def _route(call: Call, parameters: Mapping[str, Any], model: str) -> None:
 
 def _is_own(call: Call, parameters: Mapping[str, Any]) -> bool:
     """LiteLLM's own calls, such as an auto-router's classifier, carry the request's metadata but not its id."""
-    return parameters.get("litellm_call_id") == call.litellm_id
+    return parameters.get("litellm_call_id") in (call.litellm_id, call.outcome.translated_id)
 
 
 def _has_fallbacks(data: Mapping[str, Any], model: str) -> bool:

@@ -19,6 +19,7 @@ _KINDS = (
     "output_cost_per_token",
 )
 _INPUT, _CACHE_READ, _CACHE_WRITE, _OUTPUT = _KINDS
+_IMAGE_OUTPUT = "output_cost_per_image_token"
 _RATE_KEY = re.compile(rf"({'|'.join(_KINDS)})(_above_1hr)?(?:_above_(\d+)k_tokens)?(?:_([a-z]+))?")
 # LiteLLM takes a millisecond to look a price up, and its models can change while it runs.
 _FRESH_SECONDS = 10
@@ -45,6 +46,8 @@ class Price:
     """One deployment's. LiteLLM prices a finished call itself, so this is for the others, and for estimates."""
 
     def __init__(self, info: Mapping[str, Any]) -> None:
+        if info.get("mode") == "image_generation" and info.get(_IMAGE_OUTPUT):
+            info = {**info, _OUTPUT: info[_IMAGE_OUTPUT]}
         self._info = info
         self._rates = sorted(_rates_in(info, 0))
         for step in info.get("tiered_pricing") or ():
@@ -83,7 +86,6 @@ class Model(NamedTuple):
     prices: Mapping[str, Price]
     # One for each deployment, empty where it has none.
     credentials: frozenset[str]
-    max_input: int | None
     max_output: int | None
     # It stands for another model, which is known only once the router has chosen.
     indirect: bool
@@ -114,16 +116,11 @@ def _model_named(name: str, team_id: str | None, _period: float) -> Model:
     deployments = router().get_model_list(model_name=name, team_id=team_id) or []
     infos = {each["model_info"]["id"]: _priced_info(each) for each in deployments}
     known = {key: info for key, info in infos.items() if info}
-
-    def largest(key: str) -> int | None:
-        sizes = [int((info or {}).get(key) or 0) for info in infos.values()]
-        return max(sizes) if sizes and all(sizes) else None
-
+    limits = [int((info or {}).get("max_output_tokens") or 0) for info in infos.values()]
     return Model(
         {key: Price(info) for key, info in known.items()} if len(known) == len(infos) else {},
         frozenset(map(credential_of, deployments)),
-        largest("max_input_tokens"),
-        largest("max_output_tokens"),
+        max(limits) if limits and all(limits) else None,
         any(each["litellm_params"]["model"].startswith("auto_router/") for each in deployments)
         or (not deployments and router().has_model_id(name)),
     )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import httpx
 from pydantic import BaseModel
 
 from pdp.formats.answers import Answer
@@ -13,6 +14,8 @@ from pdp.gateways.litellm.models import micro_usd
 
 # Timed out, or given up by the client: the provider may have done the work.
 _CUT_OFF = (408, 499)
+# Unless the request was never sent, or the provider itself answered with that status.
+_NOT_BILLED = (httpx.ConnectTimeout, httpx.PoolTimeout, httpx.HTTPStatusError)
 
 
 class Outcome:
@@ -22,6 +25,9 @@ class Outcome:
         self.credential = ""
         self.sent_at: float | None = None
         self.readings_sent = False
+        self.speaks_gemini = False
+        # The id of the call that LiteLLM has translated this one into.
+        self.translated_id = ""
         self.answer = Answer()
         self.answered = False
         self.failure: BaseException | None = None
@@ -36,8 +42,8 @@ class Outcome:
         self._usage_hidden = False
         self._events = ServerSentEvents()
 
-    def attempt(self, deployment: str, credential: str) -> None:
-        self.deployment, self.credential = deployment, credential
+    def attempt(self, deployment: str, credential: str, *, speaks_gemini: bool) -> None:
+        self.deployment, self.credential, self.speaks_gemini = deployment, credential, speaks_gemini
         self.sent_at, self.readings_sent, self._attempt_answered = time.monotonic(), False, False
 
     def add_whole(self, response: Any) -> None:
@@ -81,8 +87,9 @@ class Outcome:
         self.recorded.set()
 
     def complete_from_record(self) -> None:
-        """Some routes show the provider's usage nowhere else."""
-        if (self._stream is None or self._usage_hidden) and not self.answer.final:
+        """Some routes show the usage nowhere else, and a translated stream leaves out what was cached."""
+        hidden = (self._stream is None or self._usage_hidden) and not self.answer.final
+        if hidden or (self.translated_id and self._stream is not None and any(self.answer.tokens or ())):
             self.answer.add({"usage": (self.record.get("metadata") or {}).get("usage_object")})
 
     def awaits_record(self, priced_by_tokens: bool) -> bool:
@@ -98,7 +105,7 @@ class Outcome:
         """It came from LiteLLM's cache, or the provider never began an answer."""
         if self.sent_at is None or self.record.get("cache_hit"):
             return True
-        if self.failure is None or getattr(self.failure, "status_code", None) in _CUT_OFF:
+        if self.failure is None or _was_cut_off(self.failure):
             return False
         return not (self.answer.output_chars or self.answer.tokens or (self.answered and self._stream is None))
 
@@ -111,6 +118,14 @@ class Outcome:
     @property
     def seconds(self) -> float:
         return self._ended_at - self.sent_at if self._ended_at and self.sent_at else 0
+
+
+def _was_cut_off(failure: BaseException) -> bool:
+    chain = [failure]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    unbilled = any(isinstance(cause, _NOT_BILLED) for cause in chain)
+    return getattr(failure, "status_code", None) in _CUT_OFF and not unbilled
 
 
 def _fields(value: Any, without: str = "") -> Mapping[str, Any]:

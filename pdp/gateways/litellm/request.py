@@ -5,7 +5,7 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from pdp.formats.prompts import Prompt, read_prompt
+from pdp.formats.prompts import IMAGE_OUTPUT_TOKENS, Prompt, read_prompt
 from pdp.formats.routes import Kind
 from pdp.gateways.litellm.proxy import router, unaliased
 from pdp.gateways.litellm.sidecar import forbidden
@@ -42,10 +42,11 @@ _NOT_IN_EXTRA_BODY = {
     *("model", "messages", "input", "prompt", "system", "tools", "stream", "stream_options"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of"),
 }
+_MAKE_IMAGES = ("image_generation", "aimage_edit")
 _NOT_SENT_ON = ("metadata", "litellm_metadata", "litellm_call_id", "extra_body")
 
 # The largest picture that image models make, and the slowest speech and smallest recordings that are usual.
-_PIXELS, _IMAGE_TOKENS = 1792 * 1024, 6240
+_PIXELS = 1792 * 1024
 _CHARS_PER_SECOND, _BYTES_PER_SECOND = 10, 4000
 
 
@@ -84,6 +85,8 @@ def read_request(data: Mapping[str, Any], call_type: str) -> Request:
         raise forbidden(prompt.unchecked)
     others = tuple(other._replace(name=unaliased(other.name)) for other in prompt.other_models)
     prompt = prompt._replace(other_models=others)
+    if call_type in _MAKE_IMAGES:
+        prompt = prompt._replace(max_output=IMAGE_OUTPUT_TOKENS)
     return Request(kind, unaliased(model), prompt, _units(data, call_type, prompt), bool(data.get("background")))
 
 
@@ -101,9 +104,9 @@ def _check_fallbacks(entries: Any, groups: Container[str]) -> None:
 def _units(data: Mapping[str, Any], call_type: str, prompt: Prompt) -> dict[str, float]:
     units: dict[str, float] = {"input_cost_per_request": 1}
     match call_type:
-        case "image_generation" | "aimage_edit":
+        case _ if call_type in _MAKE_IMAGES:
             each = {"input_cost_per_image": 1, "output_cost_per_image": 1, "input_cost_per_pixel": _PIXELS}
-            each |= {"output_cost_per_pixel": _PIXELS, "output_cost_per_image_token": _IMAGE_TOKENS}
+            each |= {"output_cost_per_pixel": _PIXELS}
             units |= {key: prompt.answers * count for key, count in each.items()}
         case "aspeech":
             chars = len(str(data.get("input", "")))

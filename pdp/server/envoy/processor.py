@@ -22,6 +22,7 @@ from pdp.core.names import check_name
 from pdp.engine.engine import Engine
 from pdp.formats.charges import Charger
 from pdp.formats.headers import readings_in
+from pdp.formats.prompts import IMAGE_OUTPUT_TOKENS
 from pdp.formats.routes import Api, Kind
 from pdp.server.envoy import messages, tickets
 from pdp.server.envoy.bodies import MAX_BODY_BYTES
@@ -146,7 +147,7 @@ class _Exchange:
         if isinstance(relay, OpenCall):
             if (charge := relay.settle()) and charge.estimated and not charge.reference and self._head:
                 self._processor.unread.labels(self._head.route.kind.name.lower()).inc()
-        elif isinstance(relay, UsageRelay) and relay.answer.final and relay.answer.background_id:
+        elif isinstance(relay, UsageRelay) and relay.answer.corrects:
             correction = self._processor.corrections.submit(tickets.correct, self._engine, relay.answer)
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.wrap_future(correction), _CORRECTION_SECONDS)
@@ -194,6 +195,8 @@ class _Exchange:
             content = read_content(head, body)
         request, kind = admit_request(head, self._caller, content, self._settings), head.route.kind
         default_output = 0 if kind is Kind.EMBEDDING else self._settings.default_output_tokens
+        if "/images/" in head.path:
+            default_output = IMAGE_OUTPUT_TOKENS
         if kind is not Kind.TOKEN_COUNT and content.model is not None:
             request.credential, request.want_limits = self._credential, True
             tickets.add_estimates(request, content.prompt, default_output)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from pdp.formats.answers import Answer
+from pdp.formats.headers import usage_in
 from pdp.formats.streams import Splitter, splitter_for
 
 MAX_LIST_BYTES = 8 * 1024 * 1024
@@ -31,10 +32,13 @@ class UsageRelay(Relay):
         # Whether all that the client has got is whole events.
         self.between_events = True
         self._hides_usage = hides_usage
+        self._usage_in_headers: Mapping[str, int] = {}
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._usage_in_headers = usage_in(headers)
         if headers.get("content-encoding", "identity") == "identity":
-            self.splitter = splitter_for(headers.get("content-type", ""))
+            # Codex's backend only streams, and gives no type.
+            self.splitter = splitter_for(headers.get("content-type", "text/event-stream"))
 
     def forward(self, chunk: bytes, last: bool) -> bytes:
         pieces, kept = self.splitter.feed(chunk), []
@@ -47,6 +51,8 @@ class UsageRelay(Relay):
                     continue
             kept.append(raw)
             self.between_events = ends_event
+        if last and self._usage_in_headers and self.answer.tokens is None:
+            self.answer.add({"usage": self._usage_in_headers})
         return b"".join(kept)
 
 

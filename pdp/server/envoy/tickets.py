@@ -27,7 +27,6 @@ EXTEND_SECONDS = 15
 # A provider's first report is not journalled at once, which would delay the chunk that carries it.
 SOON_SECONDS = 0.1
 _CAP_CHECK_SECONDS = 0.5
-# Envoy or the provider gave up waiting, so the work may have been done.
 _TIMED_OUT = (408, 504)
 
 
@@ -97,7 +96,8 @@ class OpenCall(UsageRelay):
         if 200 <= status < 300:
             super().begin(status, headers)
         else:
-            self.settle(reached_provider=status in _TIMED_OUT)
+            # If Envoy gave up waiting, the work may have been done. A provider's own error, in JSON, is not billed.
+            self.settle(reached_provider=status in _TIMED_OUT and "json" not in headers.get("content-type", ""))
 
     def forward(self, chunk: bytes, last: bool) -> bytes:
         unreported = self.answer.tokens is None

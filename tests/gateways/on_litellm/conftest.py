@@ -1,5 +1,7 @@
 import json
 import shutil
+import socket
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -38,7 +40,14 @@ SERVICE_LINKS = {
 }
 
 
-def configure(provider):
+@contextmanager
+def unreachable_url():
+    """Its queue of connections is full, so the kernel leaves new ones unanswered."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
+        yield f"http://127.0.0.1:{full.getsockname()[1]}"
+
+
+def configure(provider, unreachable):
     config = litellm_proxy.example_config(provider)
     claude, _, llama = (entry["litellm_params"] for entry in config["model_list"])
     prices = {key: value for key, value in llama.items() if "cost" in key}
@@ -58,6 +67,8 @@ def configure(provider):
         **{name: {**openai, "model": f"hosted_vllm/{name}"} for name in (FREE, UNPRICED, "llama-sidecar")},
         "llama-claude": {**claude, **prices, "model": "anthropic/llama-claude"},
         "llama-gpt": {**llama, "model": "openai/llama-gpt"},
+        "llama-unreachable-claude": {**claude, **prices, "model": "anthropic/away", "api_base": unreachable},
+        "llama-unreachable-gpt": {**llama, "model": "openai/away", "api_base": unreachable},
         "llama-rerank": {**llama, "model": "hosted_vllm/llama-rerank"},
         "llama-auto": {
             "model": "auto_router/complexity_router",
@@ -132,7 +143,7 @@ def _shared(tmp_path_factory):
         policy("vip", allow("*"), team="vip"),
         policy("trainee", allow(HAIKU), user="trainee"),
     ]
-    with TemporaryDirectory() as sockets, Provider() as provider:
+    with TemporaryDirectory() as sockets, Provider() as provider, unreachable_url() as unreachable:
         address = f"unix:{sockets}/pdp.sock"
         config = yaml.safe_load((example / "pdp.yaml").read_text()) | gateways.CONFIG
         config |= {"localListen": address, "groups": {"contractors": {}}, "decisionLog": "decisions.jsonl"}
@@ -141,7 +152,7 @@ def _shared(tmp_path_factory):
         setup = write_setup(folder, policies, **config)
         env = {"PDP_LITELLM_ADDRESS": address, "PDP_LITELLM_TIMEOUT": "60", "PDP_LITELLM_GROUPS_FIELD": "groups"}
         env |= SERVICE_LINKS | litellm_proxy.pointed_at(provider)
-        with litellm_proxy.proxy(folder, configure(provider), KEYS, **env) as url:
+        with litellm_proxy.proxy(folder, configure(provider, unreachable), KEYS, **env) as url:
             gateway = LiteLLM(url, provider, Sidecar(setup, gateways.ENVIRONMENT), setup)
             try:
                 yield gateway

@@ -7,7 +7,7 @@ import pytest
 from demo.provider import TEXT, Script, Usage, cost
 from harness.policies import allow, rate, usd
 from tests.support.apis import CACHED, CHAT, HELLO, MESSAGES, RESPONSES, RICH, most_written, refusal
-from tests.support.gateways import GEMINI, GPT, HAIKU, IMAGE, OPUS
+from tests.support.gateways import GEMINI, GPT, HAIKU, IMAGE, OPUS, SONNET
 from tests.support.model_clients import gemini_client, openai_client, prompt
 
 # Endpoints that seem able to reach a provider without the pre-call hook, and are rightly left open.
@@ -83,6 +83,18 @@ def test_geminis_own_api_is_checked_and_charged(gateway):
     for action in ("generateContent", "streamGenerateContent", "countTokens"):
         assert other.send(f"/v1beta/models/{GEMINI}:{action}", body)[0] == 403
     assert other.send("/utils/token_counter", {"model": GEMINI, "prompt": "Hello"})[0] == 403
+
+
+@pytest.mark.parametrize("action", ["generateContent", "streamGenerateContent?alt=sse"])
+@pytest.mark.parametrize("model", [SONNET, GPT])
+def test_geminis_api_in_front_of_another_provider_is_charged_under_the_name_asked_for(gateway, model, action):
+    team = gateway.team(RICH, allow(model))
+    gateway.provider.script = Script(CACHED)
+    body = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
+    status, text = team.send(f"/v1beta/models/{model}:{action}", body)
+    assert (status, "mock provider" in text) == (200, True), text
+    assert gateway.charged(team) == gateway.provider.billed == cost(model, CACHED)
+    assert gateway.ledger(team).day_tokens == 410
 
 
 def test_completions_and_reranking_are_checked_and_charged(gateway):

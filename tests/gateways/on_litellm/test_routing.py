@@ -88,6 +88,13 @@ def test_a_call_that_times_out_is_charged_as_cut_short(gateway, api):
     assert 200 <= ledger.estimated_micro_usd == ledger.month_micro_usd <= 50 + most_written(api.model, began)
 
 
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+@pytest.mark.parametrize("model", ["llama-unreachable-claude", "llama-unreachable-gpt"])
+def test_a_call_that_times_out_while_it_connects_is_free(gateway, api, model, stream):
+    failure = refusal(api.create, api.payer, model, stream=stream, extra_body={"timeout": 0.2})
+    assert (failure.status_code, gateway.charged(api.payer)) == (408, 0)
+
+
 def test_a_plain_call_whose_client_has_left_is_charged_its_real_cost(gateway, api):
     with closing(HTTPConnection(gateway.url.removeprefix("http://"))) as connection:
         headers = {"authorization": f"Bearer {api.payer.key}", "content-type": "application/json"}

@@ -28,7 +28,8 @@ def restarted(gateway):
     yield
     gateway.provider.release.set()
     gateway.restart_sidecar()
-    eventually(lambda: send(gateway.url, "sk-vip", CHAT, prompt(HAIKU))[0] == 200)
+    # A refusal, since a callback that fails open answers 200 before it has connected again.
+    eventually(lambda: send(gateway.url, "sk-research", CHAT, prompt(OPUS))[0] == 403)
 
 
 def test_the_identity_settings_loosen_only_what_they_name(gateway, settings):
