@@ -196,7 +196,7 @@ class App:
 
     def _admin_listener(self, environ: Mapping[str, str]) -> Listener:
         listener = Listener(self._metrics)
-        config, budgets = self._config, Budgets(self.state.holder, self.state.database)
+        config, budgets = self._config, Budgets(self.state)
         self.watch = Watch(self.state, budgets, config.alerts, environ)
         if config.team_metrics:
             self._metrics.registry.register(TeamMetrics(self.watch))

@@ -11,6 +11,8 @@ from pdp.core.counters import Counter, Unit, dollars
 from pdp.core.metering.calls import Key
 
 _NEARLY_FULL_PERCENT = 90
+# Real spend is then so close behind that a second alert would only repeat the first.
+_MINOR_ESTIMATES_PERCENT = 10
 _LISTED_COUNTERS = 20
 # Slack reads <!channel> and <@U1> as mentions, and compatible servers read @channel so.
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
@@ -22,6 +24,8 @@ class Alert(NamedTuple):
     type: str
     text: str
     data: Mapping[str, Any]
+    # It may be untrue a moment later, when the calls' real usage arrives.
+    rests_on_estimates: bool = False
 
     def id_for(self, receiver: str) -> str:
         return "msg_" + sha256(json.dumps([receiver, self.type, self.identity]).encode()).hexdigest()[:32]
@@ -35,13 +39,14 @@ class Alert(NamedTuple):
 
 def thresholds_passed(budget: Budget, percentages: Collection[int], refusing: bool) -> Iterator[Alert]:
     """A soft budget below a hard cap is a budget of its own. Forfeits do not count: they have their own alert."""
-    limit, spent = budget.limit, budget.balance.spent
     if budget.warns_at:
-        soft = budget._replace(limit=limit._replace(value=budget.warns_at, blocks=False, source=""))
-        yield from (_passed(soft, at, "soft") for at in percentages if spent * 100 >= at * budget.warns_at)
+        soft = budget.limit._replace(value=budget.warns_at, blocks=False, source="")
+        yield from thresholds_passed(budget._replace(limit=soft, warns_at=0), percentages, refusing)
+    limit, spent = budget.limit, budget.balance.spent
     for at in percentages:
-        if spent * 100 >= at * limit.value or (at == 100 and refusing and is_nearly_full(budget)):
-            yield _passed(budget, at)
+        mark = limit.value * (_NEARLY_FULL_PERCENT if at == 100 and refusing and limit.blocks else at)
+        if spent * 100 >= mark:
+            yield _passed(budget, at, (spent - budget.balance.estimated) * 100 < mark)
 
 
 def lease_forfeited(holder: str, host: str, held: Mapping[Key, int]) -> Alert:
@@ -71,7 +76,7 @@ def is_nearly_full(budget: Budget) -> bool:
     return budget.limit.blocks and budget.balance.spent * 100 >= _NEARLY_FULL_PERCENT * budget.limit.value
 
 
-def _passed(budget: Budget, percent: int, *role: str) -> Alert:
+def _passed(budget: Budget, percent: int, rests_on_estimates: bool) -> Alert:
     counter, period, balance, limit, _ = budget
     text = (
         f"The {counter.describe(limit.value)} is {balance.spent * 100 // limit.value}% used: "
@@ -83,6 +88,15 @@ def _passed(budget: Budget, percent: int, *role: str) -> Alert:
         text += f"Calls are refused until {period.end_day}."
     else:
         text += f"Calls are refused once it is spent. It resets on {period.end_day}."
+    # So that neither a soft budget nor a guess uses up the alert that real spend under a cap must get.
+    identity: tuple[object, ...] = (counter, period.name, percent) + ("soft",) * (not limit.blocks)
+    if rests_on_estimates:
+        text += (
+            f" Of what is used, {_amount(counter, balance.estimated)} is estimated for calls whose usage never "
+            "arrived; `pdp admin usage adjust` can release that."
+        )
+        if balance.estimated * 100 > _MINOR_ESTIMATES_PERCENT * balance.spent:
+            identity += ("estimated",)
     if limit.admin_contact:
         text += f" Ask {limit.admin_contact}."
     data = {
@@ -95,7 +109,7 @@ def _passed(budget: Budget, percent: int, *role: str) -> Alert:
         "source": limit.source,
         "admin_contact": limit.admin_contact,
     }
-    return Alert((counter, period.name, percent, *role), "limit.threshold_passed", text, data)
+    return Alert(identity, "limit.threshold_passed", text, data, rests_on_estimates)
 
 
 def _counter_data(counter: Counter, period: str) -> dict[str, Any]:

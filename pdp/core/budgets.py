@@ -1,5 +1,6 @@
 """Budgets and quotas in use, and where they are heading."""
 
+from collections.abc import Set
 from datetime import date, tzinfo
 from typing import NamedTuple
 
@@ -38,10 +39,14 @@ class Budget(NamedTuple):
 class LimitsInForce:
     """The limit on a counter, without a call to say who the caller is."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, asserted_groups: Set[str]) -> None:
         self.snapshot = snapshot
-        self._limited_groups = sorted({group for _, _, group in snapshot.limit_rules if group})
-        self._found: dict[object, list[Bound | None]] = {}
+        self.asserted_groups = asserted_groups
+        limited = {group for _, _, group in snapshot.limit_rules if group}
+        # A user's counter does not show that a gateway, or the team of a call, put the user in a group.
+        of_teams = {name for name, group in snapshot.groups.declared.items() if group.teams}
+        self._unseen_groups = sorted(limited & {*asserted_groups, *of_teams})
+        self._found: dict[object, dict[int | None, Bound | None]] = {}
 
     def on(self, counter: Counter, last_metered: int) -> Bound | None:
         """A user's limit may come from a group that only a call reveals. The value last metered tells which."""
@@ -53,14 +58,14 @@ class LimitsInForce:
         ]
         likeness = *ruled, team, user and True, group, models, *counter[1:]
         if (bounds := self._found.get(likeness)) is None:
-            callers = [caller, *(caller._replace(groups=(each,)) for each in self._limited_groups if user)]
-            bounds = self._found[likeness] = [
-                next((bound for bound in bounds_for(snapshot, each, None) if bound.counter == counter), None)
-                for each in callers
-            ]
-        return next(
-            (each for each in bounds if each and each.limit and each.limit.value == last_metered), bounds[0]
-        )
+            bounds = self._found[likeness] = {None: (own := self._bound(caller, counter))}
+            unseen = self._unseen_groups if team is None and user is not None else ()
+            for bound in own, *(self._bound(caller._replace(groups=(each,)), counter) for each in unseen):
+                bounds.setdefault(bound.limit.value if bound and bound.limit else 0, bound)
+        return bounds.get(last_metered, bounds[None])
+
+    def _bound(self, caller: Caller, counter: Counter) -> Bound | None:
+        return next((bound for bound in bounds_for(self.snapshot, caller, None) if bound.counter == counter), None)
 
 
 class Forecast(NamedTuple):

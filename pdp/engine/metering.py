@@ -54,6 +54,8 @@ class Metering:
                 if micro_usd is None and (loading := prices.awaited(snapshot, [model])):
                     return _after(loading, partial(self.Admit, request, method=method, wants_ticket=wants_ticket))
         asked = meter_wire.request_of(snapshot, request, estimates, self._price_now, wants_ticket)
+        if groups := asked.caller.groups:
+            self._state.asserted_groups.update(snapshot.groups.declared.keys() & groups)
         credential = request.credential
         outcome = self._meter.admit(snapshot, asked, credential and check_name(credential, "credential"))
         if isinstance(outcome, Admission):

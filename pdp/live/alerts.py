@@ -28,6 +28,10 @@ from pdp.store.budgets import Whose, in_use
 
 # After an outage every lease has expired, until its sidecar renews it.
 FORFEIT_GRACE_SECONDS = 60
+# A sidecar that stops charges its open calls at their estimates, until it is back and they have ended.
+ESTIMATE_GRACE_SECONDS = 300
+# A refusal may be heard of before the usage that caused it.
+REFUSAL_GRACE_SECONDS = 60
 # Usage from a period's last moments is reported after its end.
 _LATE_TTLS = 4
 _PRUNE_SECONDS = 3600
@@ -55,6 +59,8 @@ class Watch:
         self.loops = [Loop("alerts", self.step), *(outbox.loop for outbox in self.outboxes.values())]
         # By holder: when this server first saw its leases expired, with the database up ever since.
         self._lost_since: dict[str, float] = {}
+        # Likewise by identity, for the alerts that rest on estimates.
+        self._estimated_since: dict[object, float] = {}
         self._prune_at = 0.0
         self.typos: list[str] = []
 
@@ -65,7 +71,7 @@ class Watch:
                 self._look_at_leases()
                 self._prune()
         except Unavailable:  # Status shows it already.
-            self._lost_since = {}
+            self._lost_since, self._estimated_since = {}, {}
         return self._state.resolver.ttl / 2
 
     def warnings(self) -> list[str]:
@@ -89,7 +95,12 @@ class Watch:
         today, lately = day_of(now, zone), day_of(now - _LATE_TTLS * state.resolver.ttl, zone)
         current = periods_of(today)
         found = state.database.read(partial(in_use, periods=list({*current, *periods_of(lately)}), whose=Whose()))
-        budgets = {Key(each.counter, each.period.name): each for each in self._budgets.of(found, today)}
+        budgets = {
+            Key(each.counter, each.period.name): each
+            for each in self._budgets.of(found, lately)
+            # Of a period that has just ended, only under a limit that held both then and now.
+            if each.period.end_day > today or each.limit.value == each.balance.limit
+        }
         self.teams = {
             key.counter.scope.team or "": TeamMonth(
                 balance.spent, budgets[key].limit.value if key in budgets else 0
@@ -98,10 +109,28 @@ class Watch:
             if key.period in current and is_always_counted(key.counter) and key.counter.unit is Unit.MICRO_USD
         }
         self.typos = list(self._unknown_teams())
+        refusing = self._refusing(budgets, now)
+        self._send_firm([(entry.url_env, list(_passed(entry, budgets, refusing))) for entry in self._entries])
+
+    def _refusing(self, budgets: Mapping[Key, Budget], now: float) -> set[Key]:
+        """A refusal by a budget that has room is forgotten, or it would count when the budget fills up later."""
+        database, before = self._state.database, now - REFUSAL_GRACE_SECONDS
         full = [key for key, budget in budgets.items() if alerts.is_nearly_full(budget)]
-        refusing = state.database.read(partial(stored.spent_among, keys=full))
-        for entry in self._entries:
-            self.outboxes[entry.url_env].add(_passed(entry, budgets, refusing))
+        refusing, outdated = database.read(partial(stored.spent_among, keys=full, before=before))
+        if outdated and self._entries:
+            database.write(partial(stored.forget_spent, notes=outdated, before=before))
+        return refusing
+
+    def _send_firm(self, passed: Sequence[tuple[str, Sequence[alerts.Alert]]]) -> None:
+        now = self._state.clock.monotonic()
+        doubtful = (alert.identity for _, found in passed for alert in found if alert.rests_on_estimates)
+        since = self._estimated_since = {each: self._estimated_since.get(each, now) for each in doubtful}
+        for receiver, found in passed:
+            self.outboxes[receiver].add(
+                alert
+                for alert in found
+                if not alert.rests_on_estimates or now - since[alert.identity] >= ESTIMATE_GRACE_SECONDS
+            )
 
     def _unknown_teams(self) -> Iterator[str]:
         """A misspelled team would otherwise just never have an alert."""

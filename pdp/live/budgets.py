@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 
-from pdp.core.bounds import Bound
 from pdp.core.budgets import PACE_DAYS, Budget, LimitsInForce
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
@@ -13,9 +12,9 @@ from pdp.core.metering.calls import Key
 from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
 from pdp.core.periods import day_of, midnight, period_named, period_of
 from pdp.core.reports import Query
-from pdp.live.holder import Holder
+from pdp.live.state import State
 from pdp.store import reports
-from pdp.store.database import Database
+from pdp.store.budgets import asserted_groups
 
 # By a scope's team and user: each model, with its money and tokens.
 _Recent = dict[tuple[str | None, str | None], list[tuple[str, int, int]]]
@@ -26,9 +25,10 @@ def periods_of(day: date) -> list[str]:
 
 
 class Budgets:
-    def __init__(self, holder: Holder, database: Database) -> None:
-        self._holder = holder
-        self._database = database
+    def __init__(self, state: State) -> None:
+        self._holder = state.holder
+        self._database = state.database
+        self._asserted_here = state.asserted_groups
         self._limits: LimitsInForce | None = None
 
     def of(self, balances: Mapping[Key, Balance], today: date) -> list[Budget]:
@@ -38,12 +38,13 @@ class Budgets:
             if not counter.window.is_calendar:
                 continue
             period = period_named(counter.window, name)
-            bound = in_force.on(counter, balance.limit) if period.end_day > today else Bound(counter, None, None)
-            if bound and bound.limit:
+            if period.end_day <= today:
+                if balance.limit:
+                    limit = Limit(balance.limit, balance.blocks, "", False)
+                    budgets.append(Budget(counter, period, balance, limit))
+            elif (bound := in_force.on(counter, balance.limit)) and bound.limit:
                 soft = bound.warn.value if bound.warn and bound.warn.value < bound.limit.value else 0
                 budgets.append(Budget(counter, period, balance, bound.limit, soft))
-            elif bound and balance.limit:
-                budgets.append(Budget(counter, period, balance, Limit(balance.limit, balance.blocks, "", False)))
         return budgets
 
     def paces(self, spent: Mapping[Counter, int], now: float) -> dict[Counter, float]:
@@ -99,8 +100,9 @@ class Budgets:
 
     def _in_force(self) -> LimitsInForce:
         snapshot, limits = self._holder.snapshot, self._limits
-        if limits is None or limits.snapshot is not snapshot:
-            limits = self._limits = LimitsInForce(snapshot)
+        asserted = self._database.read(asserted_groups) | self._asserted_here
+        if limits is None or limits.snapshot is not snapshot or limits.asserted_groups != asserted:
+            limits = self._limits = LimitsInForce(snapshot, asserted)
         return limits
 
 

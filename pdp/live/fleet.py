@@ -3,7 +3,9 @@
 import logging
 import socket
 from functools import partial
+from math import inf
 
+from cachetools import TTLCache
 from sqlalchemy import Connection
 
 from pdp import __version__
@@ -13,7 +15,7 @@ from pdp.core.names import printable
 from pdp.live.alerts import Watch
 from pdp.live.loop import Loop
 from pdp.live.state import State
-from pdp.store import alerts, fleet
+from pdp.store import alerts, budgets, fleet
 from pdp.store.tables import database_now
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class Presence:
         self._started = state.clock.monotonic()
         self._prune_at = self._started + _PRUNE_SECONDS / 60
         self._spent: set[Key] = set()
+        # Every sidecar would write the same rows, so each does that only once an hour.
+        self._noted_groups = TTLCache[str, None](inf, _PRUNE_SECONDS, state.clock.monotonic)
 
     def alert_warnings(self) -> list[str]:
         return self._alert_faults() + (self._watch.typos if self._watch else [])
@@ -46,6 +50,7 @@ class Presence:
     def step(self) -> float:
         ttl = self._state.resolver.ttl
         self._spent |= self._state.meter.take_spent()
+        groups = self._unnoted_groups()
         try:
             self._state.database.write(
                 partial(self._record, lifetime=max(_MISSED_TTLS * ttl, _LEAST_LIFETIME_SECONDS))
@@ -53,6 +58,7 @@ class Presence:
         except Unavailable:  # Status shows it already.
             return min(ttl, _RETRY_SECONDS)
         self._spent = set()
+        self._noted_groups.update(dict.fromkeys(groups))
         return ttl
 
     def _record(self, connection: Connection, lifetime: float) -> None:
@@ -79,10 +85,15 @@ class Presence:
         )
         fleet.record(connection, sidecar)
         alerts.note_spent(connection, self._spent, now)
+        budgets.note_asserted(connection, self._unnoted_groups(), now)
         self._no_sender = self._has_alerts and not self._watch and not fleet.any_sends_alerts(connection, now)
         if monotonic >= self._prune_at:
             self._prune_at = monotonic + _PRUNE_SECONDS
             fleet.prune(connection, now)
+
+    def _unnoted_groups(self) -> set[str]:
+        # A copy, since calls add to it meanwhile.
+        return self._state.asserted_groups.copy().difference(self._noted_groups)
 
     def _leave(self) -> None:
         try:

@@ -27,6 +27,8 @@ class State:
     upkeep: Upkeep
     # Parts above this layer that have warnings of their own.
     warners: list[Callable[[], Iterable[str]]] = field(default_factory=list)
+    # The declared groups that this sidecar's gateway has put a caller in.
+    asserted_groups: set[str] = field(default_factory=set)
 
     def warnings(self) -> list[str]:
         warnings = [*self.meter.warnings(), *(warning for warner in self.warners for warning in warner())]

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from pdp.core.metering.calls import Key
+from pdp.store.budgets import IS_GROUP_NOTE
 from pdp.store.tables import alerts, spent_counters, to_json, upsert
 
 # Longer than any period, or an alert would be sent again.
@@ -72,9 +73,17 @@ def note_spent(connection: Connection, keys: Iterable[Key], now: float) -> None:
         connection.execute(upsert(connection, spent_counters), rows)
 
 
-def spent_among(connection: Connection, keys: Collection[Key]) -> set[Key]:
-    noted = set(connection.scalars(select(spent_counters.c.counter)))
-    return {key for key in keys if to_json(key) in noted} if noted else set()
+def spent_among(connection: Connection, keys: Collection[Key], before: float) -> tuple[set[Key], list[str]]:
+    """Those that have refused a call, and the notes on other counters that were made before that time."""
+    notes = select(spent_counters.c.counter, spent_counters.c.noted_at < before).where(~IS_GROUP_NOTE)
+    is_old = dict(connection.execute(notes).all())
+    spent = {key for key in keys if is_old.pop(to_json(key), None) is not None} if is_old else set()
+    return spent, [name for name in is_old if is_old[name]]
+
+
+def forget_spent(connection: Connection, notes: Collection[str], before: float) -> None:
+    chosen = spent_counters.c.counter == bindparam("name"), spent_counters.c.noted_at < before
+    connection.execute(delete(spent_counters).where(*chosen), [{"name": name} for name in sorted(notes)])
 
 
 def prune(connection: Connection, now: float) -> None:

@@ -1,7 +1,7 @@
 """Finding the counters in use, without reading those of thousands of people who were not asked about."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,10 +13,13 @@ from pdp.core.metering.calls import Key
 from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Total
 from pdp.store.ledger import balances
 from pdp.store.ledger.shelves import OTHERS, TEAMS, Shelf, key_of, name_columns
-from pdp.store.tables import database_now
+from pdp.store.tables import database_now, spent_counters, upsert
 
 # SQLite refuses an expression of 1,000 terms, and so many would narrow little.
 _MOST_HINTED_TEAMS = 100
+# Like a refusal, an asserted group is known only to the sidecar that saw it, so they are noted in one table.
+_GROUP = "group:"
+IS_GROUP_NOTE = spent_counters.c.counter.startswith(_GROUP)
 
 
 class Whose(NamedTuple):
@@ -48,6 +51,17 @@ def in_use(connection: Connection, periods: Sequence[str], whose: Whose) -> dict
                 found[key] = Balance(spent, estimated, 0, 0, limit, blocks)
     found |= balances.given(connection, unsettled, database_now(connection))
     return {key: balance for key, balance in found.items() if whose.covers(key.counter.scope)}
+
+
+def note_asserted(connection: Connection, groups: Iterable[str], now: float) -> None:
+    if rows := [{"counter": _GROUP + group, "noted_at": now} for group in sorted(groups)]:
+        connection.execute(upsert(connection, spent_counters), rows)
+
+
+def asserted_groups(connection: Connection) -> set[str]:
+    """Those that some gateway has put a caller in, within the last month or so."""
+    notes = connection.scalars(select(spent_counters.c.counter).where(IS_GROUP_NOTE))
+    return {note.removeprefix(_GROUP) for note in notes}
 
 
 def _totals(shelf: Shelf, periods: Sequence[str], whose: Whose) -> Select[*tuple[Any, ...]]:

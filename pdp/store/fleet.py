@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from pdp.core.metering.calls import Key
+from pdp.store.budgets import IS_GROUP_NOTE
 from pdp.store.ledger import balances
 from pdp.store.tables import database_now, sidecars, spent_counters, upsert
 
@@ -59,4 +60,5 @@ def any_sends_alerts(connection: Connection, now: float) -> bool:
 
 def prune(connection: Connection, now: float) -> None:
     connection.execute(delete(sidecars).where(sidecars.c.expires_at < now - _KEPT_SECONDS))
-    connection.execute(delete(spent_counters).where(spent_counters.c.noted_at < now - _SPENT_KEPT_SECONDS))
+    for kind, kept in ((IS_GROUP_NOTE, _KEPT_SECONDS), (~IS_GROUP_NOTE, _SPENT_KEPT_SECONDS)):
+        connection.execute(delete(spent_counters).where(kind, spent_counters.c.noted_at < now - kept))

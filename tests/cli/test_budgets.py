@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis.strategies import integers
 
-from harness.policies import policy, quota, save, usd
+from harness.policies import policy, quota, save, unlimited, usd
 from harness.waiting import eventually
 from pdp.cli.bars import bar
 from pdp.v1 import reports_pb2 as pb
@@ -80,8 +80,44 @@ def test_each_person_is_shown_against_the_limit_that_binds_that_person(start, cl
     for team, user in (("ml", "kim"), ("web", "lee"), ("web", "ana"), ("web", "ben")):
         spend(sidecar, 45, team, user)
     admin_cli(sidecar)("overrides", "add", "--user", "ben", "--budget-usd", "60", "--until", "1h")
-    limits = {each.standing.scope.user: each.standing.value // 10**6 for each in budgets(sidecar).values()}
-    assert limits == {"kim": 500, "lee": 70, "ana": 50, "ben": 60}
+    assert limits_by_user(sidecar) == {"kim": 500, "lee": 70, "ana": 50, "ben": 60}
+
+
+def limits_by_user(sidecar):
+    return {each.standing.scope.user: each.standing.value // 10**6 for each in budgets(sidecar).values()}
+
+
+def test_a_limit_that_no_longer_binds_a_person_is_not_shown(start, clock, database_url):
+    policies, same = (
+        [policy("temps", usd(25, per="user"), group="temps")],
+        {"clock": clock, "database": database_url},
+    )
+    sidecar = start(policies, groups={"temps": {"users": ["sam", "lee"]}}, **same)
+    admin_cli(sidecar)("overrides", "add", "--user", "kim", "--budget-usd", "3", "--until", "1h")
+    for user in ("sam", "lee", "kim"):
+        spend(sidecar, 1, "ml", user)
+    assert limits_by_user(sidecar) == {"sam": 25, "lee": 25, "kim": 3}
+    sidecar.stop()
+    clock.advance(3600)
+    assert limits_by_user(start(policies, groups={"temps": {"users": ["lee"]}}, **same)) == {"lee": 25}
+    assert limits_by_user(start(policies, groups={"temps": {}}, **same)) == {}
+
+
+def test_every_server_shows_the_limit_of_a_group_that_a_gateway_asserts(start, clock, database_url):
+    policies = [
+        policy("all", usd(50, per="user", default=True), everyone=True),
+        policy("temps", usd(25, per="user"), group="temps"),
+        policy("chiefs", unlimited(per="user"), group="chiefs"),
+    ]
+    same = {"clock": clock, "database": database_url, "groups": {"temps": {"users": ["lee"]}, "chiefs": {}}}
+    gateway, server = start(policies, **same), start(policies, **same)
+    for user, groups in (("sam", ["temps", "undeclared"]), ("ana", ["chiefs"]), ("kim", [])):
+        spend(gateway, 1, "ml", user, groups=groups)
+    assert limits_by_user(gateway) == {"sam": 25, "kim": 50}
+    gateway.stop()
+    clock.advance(5 * DAY)
+    server.app.presence.step()  # Which prunes.
+    assert limits_by_user(server) == {"sam": 25, "kim": 50}
 
 
 @given(integers(1, 1000), integers(0, 1500), integers(0, 1500), integers(0, 1500), integers(0, 1500))

@@ -9,9 +9,10 @@ from harness.sidecars import TOKEN
 from harness.waiting import FakeClock, eventually
 from pdp.core.errors import Invalid
 from pdp.live import webhooks
-from pdp.live.alerts import FORFEIT_GRACE_SECONDS
+from pdp.live.alerts import ESTIMATE_GRACE_SECONDS, FORFEIT_GRACE_SECONDS, REFUSAL_GRACE_SECONDS
 from pdp.policy.problems import Refused
 from pdp.v1.decision_pb2 import StatusRequest
+from pdp.v1.meter_pb2 import SettleRequest, Usage
 from tests.support.admin import admin_cli, pdp, sql
 from tests.support.reports import admit, lose_lease, spend
 from tests.support.webhooks import SECRET, Receiver
@@ -75,6 +76,91 @@ def test_two_servers_send_one_signed_alert_for_each_threshold_and_period(serve, 
     spend(gateway, 8)
     settle_down(*servers)
     assert len({post.headers["webhook-id"] for post in receiver.posts}) == len(receiver.posts) == 3
+
+
+def passed(receiver, *sidecars):
+    """Every threshold so far, in dollars. A jump of the clock may make a lease look forfeited too."""
+    for sidecar in sidecars:
+        sidecar.app.presence.step()
+    settle_down(*sidecars)
+    found = [post.json["data"] for post in receiver.taken if post.json["type"] == "limit.threshold_passed"]
+    return [(each["threshold"], each["limit"] / 10**6, each["used"] / 10**6) for each in found]
+
+
+def test_a_restart_with_open_calls_sends_nothing_and_real_spend_still_does(serve, receiver, clock, database_url):
+    watcher = serve(receiver, database=database_url, ttl=1000)
+    same = {"database": database_url, "ttl": 1000, "stateDir": str(watcher.folder / "other")}
+    gateway = serve(receiver, **same)
+    tickets = [admit(gateway, 5).ticket for _ in range(2)]
+    gateway.stop()
+    assert admit(watcher, 1).http_status == 402 and passed(receiver, watcher) == []
+    clock.advance(ESTIMATE_GRACE_SECONDS - 1)
+    assert passed(receiver, watcher) == []
+    gateway = serve(receiver, **same)
+    for ticket in tickets:
+        gateway.meter.Settle(SettleRequest(ticket=ticket, used=Usage(micro_usd=50_000)))
+    assert gateway.app.state.meter.flush()
+    clock.advance(REFUSAL_GRACE_SECONDS)
+    assert passed(receiver, watcher) == []
+    # The refusal during the restart says nothing of the budget now.
+    spend(watcher, 9)
+    assert passed(receiver, watcher) == [(80, 10, 9.1)]
+    assert not admit(watcher, 1).allowed
+    assert passed(receiver, watcher) == [(80, 10, 9.1), (100, 10, 9.1)]
+
+
+def test_estimates_that_stand_are_told_as_such_and_leave_real_spend_its_alerts(serve, receiver, clock):
+    sidecar = serve(receiver, ttl=1000)
+    spend(sidecar, 10, estimated=True)
+    assert passed(receiver, sidecar) == []
+    clock.advance(ESTIMATE_GRACE_SECONDS)
+    assert passed(receiver, sidecar) == [(80, 10, 10), (100, 10, 10)]
+    assert all("$10.00 is estimated" in text for (text,) in events(receiver, "text"))
+    admin_cli(sidecar)("usage", "adjust", "ml", "--release-estimated")
+    spend(sidecar, 10)
+    assert passed(receiver, sidecar)[2:] == [(80, 10, 10), (100, 10, 10)]
+
+
+def test_a_small_estimate_does_not_make_an_alert_come_twice(serve, receiver, clock):
+    sidecar = serve(receiver, ttl=1000)
+    spend(sidecar, 7.9)
+    spend(sidecar, 0.1, estimated=True)
+    assert passed(receiver, sidecar) == []
+    clock.advance(ESTIMATE_GRACE_SECONDS)
+    assert passed(receiver, sidecar) == [(80, 10, 8)]
+    spend(sidecar, 1)
+    assert passed(receiver, sidecar) == [(80, 10, 8)]
+
+
+@pytest.mark.parametrize("keeps_soft", [True, False])
+def test_a_new_hard_cap_has_its_own_alerts_and_repeats_none(serve, receiver, keeps_soft):
+    soft = usd(10, hard=False)
+    sidecar = serve(receiver, [policy("ml", soft, team="ml")])
+    spend(sidecar, 11)
+    assert passed(receiver, sidecar) == [(80, 10, 11), (100, 10, 11)]
+    sidecar.stop()
+    sidecar = serve(receiver, [policy("ml", *[soft] * keeps_soft, usd(20), team="ml")])
+    spend(sidecar, 9)
+    assert passed(receiver, sidecar)[2:] == [(80, 20, 20), (100, 20, 20)]
+
+
+def test_a_limit_that_has_gone_sends_nothing_even_as_its_period_ends(serve, receiver, clock):
+    policies = [policy("temps", usd(5, "Day", per="user"), group="temps")]
+    sidecar = serve(receiver, policies, groups={"temps": {"users": ["sam", "lee"]}})
+    admin_cli(sidecar)("overrides", "add", "--user", "kim", "--budget-usd", "3", "--period", "day", "--until", "1h")
+    for user in ("sam", "kim", "lee"):
+        spend(sidecar, 1, "ml", user)
+    sidecar.stop()
+    clock.advance(12 * 3600 - 1)
+    sidecar = serve(receiver, policies, groups={"temps": {"users": ["lee"]}}, ttl=1000)
+    for user in ("sam", "kim"):
+        spend(sidecar, 10, "ml", user)
+    assert passed(receiver, sidecar) == []
+    late = admit(sidecar, 3, "ml", "lee")
+    clock.advance(2)
+    sidecar.meter.Settle(SettleRequest(ticket=late.ticket, used=Usage(micro_usd=3 * 10**6)))
+    assert sidecar.app.state.meter.flush()
+    assert passed(receiver, sidecar) == [(80, 5, 4)]
 
 
 def test_a_failed_alert_comes_again_unchanged_while_decisions_go_on(serve, clock, postgres, monkeypatch, caplog):

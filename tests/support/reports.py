@@ -9,9 +9,9 @@ from pdp.v1.meter_pb2 import AdmitRequest, SettleRequest, Usage
 from tests.support.admin import sql, token_of
 
 
-def admit(sidecar, usd, team="ml", user="", model="small"):
-    estimate = Usage(micro_usd=round(usd * 10**6), tokens=100)
-    return sidecar.meter.Admit(AdmitRequest(caller=Caller(team=team, user=user), model=model, estimate=estimate))
+def admit(sidecar, usd, team="ml", user="", model="small", groups=()):
+    estimate, caller = Usage(micro_usd=round(usd * 10**6), tokens=100), Caller(team=team, user=user, groups=groups)
+    return sidecar.meter.Admit(AdmitRequest(caller=caller, model=model, estimate=estimate))
 
 
 def spend(sidecar, usd, *who, estimated=False, **named):
