@@ -61,8 +61,17 @@ def _remedies(
             yield Remedy(text=f"Let rule {rule.rule} allow model {quoted(access.model)}, at {rule.location}.")
     refusing = {limit.description for limit in admission.limits}
     for limit in standing.limits:
-        if _blocks(limit) and (limit.description in refusing or limit.remaining <= 0):
+        if _blocks(limit) and (limit.description in refusing or limit.remaining < _wanted(limit, question)):
             yield from _ways_past(limit, question.estimate)
+
+
+def _wanted(limit: LimitStanding, question: StandingRequest) -> int:
+    """What the call needs to be left. Even one with no estimate needs something."""
+    if not limit.HasField("resets_at") or (limit.scope.models and not question.model):
+        return 1
+    return max(
+        1, question.estimate.micro_usd if limit.unit == meter_pb2.UNIT_MICRO_USD else question.estimate.tokens
+    )
 
 
 def _ways_past(limit: LimitStanding, estimate: meter_pb2.Usage) -> Iterator[Remedy]:

@@ -88,10 +88,8 @@ def limits_by_user(sidecar):
 
 
 def test_a_limit_that_no_longer_binds_a_person_is_not_shown(start, clock, database_url):
-    policies, same = (
-        [policy("temps", usd(25, per="user"), group="temps")],
-        {"clock": clock, "database": database_url},
-    )
+    policies = [policy("temps", usd(25, per="user"), group="temps")]
+    same = {"clock": clock, "database": database_url}
     sidecar = start(policies, groups={"temps": {"users": ["sam", "lee"]}}, **same)
     admin_cli(sidecar)("overrides", "add", "--user", "kim", "--budget-usd", "3", "--until", "1h")
     for user in ("sam", "lee", "kim"):

@@ -51,6 +51,17 @@ def test_the_first_line_is_what_admit_says_and_asking_takes_nothing(sidecar):
     assert admit(sidecar, 0.4, TEAM, "kim").allowed
 
 
+def test_every_limit_that_the_estimate_does_not_fit_has_its_remedy(sidecar):
+    spend(sidecar, 3.9, TEAM, "kim")
+    for user in ("lee", "sam"):
+        spend(sidecar, 3, TEAM, user)
+    advice = why(sidecar, "--user", "kim", "--usd", "0.5")
+    assert advice.count("overrides add") == 2
+    for period in ("day", "month"):
+        follow(sidecar, advice, f"--period {period}")
+    assert admit(sidecar, 0.5, TEAM, "kim").allowed
+
+
 def test_forfeits_and_estimates_show_apart_with_the_commands_that_release_them(sidecar):
     spend(sidecar, 1, TEAM, "kim")
     spend(sidecar, 2, TEAM, "lee", estimated=True)
