@@ -78,6 +78,19 @@ def inputs_of(paths: Sequence[str], config_file: str | None) -> Inputs:
     return Inputs(next(iter(named), None), tuple(policies))
 
 
+def with_config_here(inputs: Inputs) -> Inputs:
+    """Without its aliases and groups, a rule may match nothing and look harmless."""
+    return inputs if inputs.config_file else inputs._replace(config_file=config_at(CONFIG_NAME))
+
+
+def unread_config(*inputs: Inputs) -> list[Problem]:
+    """For the commands of 0.1.0, whose answers must not change with the working folder."""
+    if all(each.config_file for each in inputs) or not config_at(CONFIG_NAME):
+        return []
+    message = f"not read, so its aliases, groups and teams do not apply: add --config {CONFIG_NAME}"
+    return [Problem(CONFIG_NAME, 0, message)]
+
+
 def load(inputs: Inputs, environ: Mapping[str, str], progress: Progress = None, **flags: Any) -> Setup:
     """Raises Refused with every fault that can be found."""
     try:

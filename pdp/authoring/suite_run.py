@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from pdp.authoring.setup import Inputs, Progress, inputs_of, kind_of, load
+from pdp.authoring.setup import Inputs, Progress, inputs_of, kind_of, load, unread_config
 from pdp.authoring.suite import LocatedCase, read_suite
 from pdp.authoring.suite_check import failures
 from pdp.core.errors import Invalid
@@ -46,6 +46,7 @@ def run_suites(
         if not (config or policies or environ.get("PDP_POLICIES")):
             raise Invalid(f"{located.file} names no config or policies: give --config, or their paths")
         by_inputs[Inputs(config and _tidy(config), tuple(map(_tidy, policies)))].append(located)
+    warnings += unread_config(*by_inputs)
     outcomes: list[Outcome] = []
     rules: set[RulePlace] = set()
     exercised: set[RulePlace] = set()

@@ -44,7 +44,7 @@ def diff(
     from pdp.authoring import diff_report
     from pdp.authoring.diff import compare
     from pdp.authoring.diff_data import as_data
-    from pdp.authoring.setup import config_at, inputs_of, load
+    from pdp.authoring.setup import config_at, inputs_of, load, unread_config
     from pdp.authoring.usage import days_to_read, impact_of
     from pdp.authoring.usage_csv import read_report
 
@@ -55,13 +55,14 @@ def diff(
     config, as_json = admin.config, admin.as_json or form is Format.JSON
     # The variable would replace the policies of both sides, and so hide every change.
     environ = {name: value for name, value in os.environ.items() if name != "PDP_POLICIES"}
-    setups = []
+    setups, sides = [], []
     for side, path, fallback in (("old", old, config if old_config is None else old_config), ("new", new, config)):
-        inputs = inputs_of([path], None if config_at(path) else fallback)
+        sides.append(inputs := inputs_of([path], None if config_at(path) else fallback))
         with needing_valid_files(as_json, inputs.config_file), progress(f"Reading {side} policies") as show:
             # Deleting the last policy is the widest change of all, not an error.
             setups.append(load(inputs, environ, show, allow_empty=True))
         warn(setups[-1].warnings)
+    warn(unread_config(*sides))
     if not any(setup.policies for setup in setups):
         if any(setup.warnings for setup in setups) or not any(setup.settings.config_file for setup in setups):
             raise Invalid("neither side holds a policy, as with a wrong path")

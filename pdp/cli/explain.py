@@ -62,10 +62,10 @@ def explain(
 
 
 def _load(source: _Source, paths: list[str]) -> "Setup":
-    from pdp.authoring.setup import inputs_of, load
+    from pdp.authoring.setup import inputs_of, load, unread_config
 
     inputs = inputs_of(paths, source.config)
     with needing_valid_files(source.as_json, inputs.config_file), progress() as show:
         setup = load(inputs, os.environ, show)
-    warn(setup.warnings)
+    warn([*unread_config(inputs), *setup.warnings])
     return setup

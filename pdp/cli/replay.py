@@ -33,19 +33,26 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Show which logged answers other policies would change. Exits 1 if a call would now be refused."""
-    from pdp.authoring.setup import inputs_of, load
+    from pdp.authoring.setup import inputs_of, load, with_config_here
     from pdp.replay import logs, replay
 
-    inputs = inputs_of(policies or [], config)
+    inputs = with_config_here(named := inputs_of(policies or [], config))
     with needing_valid_files(as_json, inputs.config_file), progress() as show:
         setup = load(inputs, os.environ, show)
     warn(setup.warnings)
     with ExitStack() as files, _progress_bar(opened := logs.opened(paths, files)) as step:
         findings = replay.replay(opened, replace(setup.snapshot, database_read=True), step)
+    notes = list(findings.notes())
+    if not inputs.config_file:
+        notes.append("No config was read, so its aliases, groups, teams and prices do not apply. Give --config.")
+    elif not named.config_file:
+        notes.append(f"The config is {inputs.config_file}, in this folder. --config names another.")
     if as_json:
-        print_json(_as_data(findings))
+        print_json(_as_data(findings) | {"notes": notes})
     else:
         _print(findings, whole)
+        for note in notes:
+            print(printable(f"Note: {note}"))
     if findings.total(allowed=False):
         raise Exit(FINDINGS)
 
@@ -81,7 +88,6 @@ def _as_data(findings: "Findings") -> dict[str, Any]:
             | {"first": calls.first.isoformat(timespec="milliseconds")}
             for change, calls in _in_order(findings)
         ],
-        "notes": list(findings.notes()),
     }
 
 
@@ -111,5 +117,3 @@ def _print(findings: "Findings", whole: bool) -> None:
     refused, allowed_now = findings.total(allowed=False), findings.total(allowed=True)
     summary = f"{plural(refused, 'call')} would now be refused, and {allowed_now:,} would now be allowed."
     print("\n" + (summary if findings.changes else "No answer would differ."))
-    for note in findings.notes():
-        print(printable(f"Note: {note}"))

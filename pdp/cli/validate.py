@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from pdp.cli.findings import FINDINGS, PolicyPaths, described, problem_text, progress
+from pdp.cli.findings import FINDINGS, PolicyPaths, described, problem_text, progress, warn
 from pdp.cli.output import AsJson, ConfigFile, print_json
 from pdp.core.names import plural
 from pdp.policy.problems import Refused
@@ -29,7 +29,7 @@ def validate(
     """Check policies and a config. Exits 1 on errors."""
     # Here and in the other commands for authors: `pdp serve` would hold the analysis in memory for nothing.
     from pdp.authoring import lint
-    from pdp.authoring.setup import inputs_of, load
+    from pdp.authoring.setup import inputs_of, load, unread_config
 
     inputs = inputs_of(paths or [], config)
     errors, warnings, count = [], [], None
@@ -39,6 +39,7 @@ def validate(
             warnings, count = described(lint.warnings(setup), inputs.config_file), len(setup.policies)
         except Refused as refusal:
             errors = described(refusal.problems, inputs.config_file)
+    warn(unread_config(inputs))
     failed = bool(errors or (strict and warnings))
     if as_json or form is Format.JSON:
         print_json({"ok": not failed, "policies": count, "errors": errors, "warnings": warnings})

@@ -35,6 +35,13 @@ def test_the_fleet_shows_whether_an_edit_is_everywhere(start, postgres, tmp_path
     assert "2 of 2 running sidecars have the expected policies" in admin_cli(admin)(*expect)
 
 
+def test_expected_policies_are_read_with_the_config_in_the_working_folder(start, monkeypatch):
+    sidecar = start([policy("temps", allow("small"), group="temps")], groups={"temps": {}})
+    sidecar.app.presence.step()
+    monkeypatch.chdir(sidecar.folder)
+    assert "1 of 1" in admin_cli(sidecar)("fleet", "--expect", "policies")
+
+
 def test_other_timezones_and_lost_leases_are_marked(start, clock, tmp_path):
     shared = {"database": f"sqlite:///{tmp_path}/shared.db", "clock": clock}
     admin, _, gone, _ = (start(timezone=zone, **shared) for zone in ("UTC", "UTC", "UTC", "Asia/Tokyo"))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.policies import allow, budget, policy, rate, usd
+from harness.policies import allow, budget, deny, policy, rate, usd
 from harness.sidecars import clean_environ, write_setup
 from tests.support.authoring import pdp
 
@@ -59,6 +59,22 @@ def test_the_report_is_by_rule_and_caller_with_what_the_calls_cost(replay):
         "",
         "3 calls would now be refused, and 1 would now be allowed.",
     ]
+
+
+def test_the_config_in_the_working_folder_is_read_unless_another_is_named(tmp_path, monkeypatch):
+    write_setup(tmp_path, [policy("p", deny("s"), team="ml")], models={"small": {"aliases": ["s"]}})
+    other, log = write_setup(tmp_path / "other"), tmp_path / "log"
+    log.write_bytes(line(0))
+
+    def replay():
+        result = pdp("replay", log, "--policies", tmp_path / "policies", "--json").json
+        return result["newly_refused"], result["notes"][-1][:22]
+
+    monkeypatch.chdir(tmp_path)
+    assert replay() == (1, "The config is pdp.yaml")
+    assert pdp("replay", log, "--policies", "policies", "--config", other).code == 0
+    monkeypatch.chdir(tmp_path / "policies")
+    assert replay() == (0, "No config was read, so")
 
 
 def test_rotated_gzipped_and_other_sidecars_logs_share_one_clock(replay):

@@ -39,9 +39,9 @@ def fleet(
 
 
 def _digest_of(paths: list[str], admin: Admin) -> str:
-    from pdp.authoring.setup import inputs_of, load
+    from pdp.authoring.setup import inputs_of, load, with_config_here
 
-    inputs = inputs_of(paths, admin.config)
+    inputs = with_config_here(inputs_of(paths, admin.config))
     with needing_valid_files(admin.as_json, inputs.config_file):
         return load(inputs, os.environ).snapshot.policy_digest
 
