@@ -132,14 +132,20 @@ class LiveMeter:
             if not self._reported.wait_for(lambda: not self._has_unsent(reference), TOP_UP_SECONDS):
                 raise Unavailable("the database is unavailable: the charge to correct has not reached it yet")
 
+        entries: list[batches.Entry] = []
+
         def correction(parked: Parked) -> Batch:
             charges = charges_for(parked.tab.models, parked.estimates, used, False, pricing)
-            return batches.correction(widened(self._holder.snapshot, parked.tab, charges), parked.charges, charges)
+            tab = widened(self._holder.snapshot, parked.tab, charges)
+            entries.extend(batches.Entry(tab, model) for model, _ in (*parked.charges, *charges))
+            return batches.correction(tab, parked.charges, charges)
 
         if (batch := self._ledger.correct(reference, correction)) is None:
             return False
         with self.lock:
-            self.keepers.own.meter.shares.hear_again(batch.covered, self._clock.monotonic())
+            shares = self.keepers.own.meter.shares
+            shares.hear_again(batch.covered, self._clock.monotonic())
+            shares.check_missed(entries, self._holder.snapshot, self.moment())
         self.loop.wake()
         return True
 
@@ -150,7 +156,8 @@ class LiveMeter:
                 keeper.meter.shares.schedule.ask((), -inf)
             self.loop.wake()
             return self._reported.wait_for(
-                lambda: all(keeper.meter.is_settled_up for keeper in self.keepers), seconds
+                lambda: all(each.meter.is_settled_up and each.meter.shares.sent_at == inf for each in self.keepers),
+                seconds,
             )
 
     def database_is_back(self) -> None:

@@ -35,12 +35,13 @@ class MemoryLedger:
         mark = self.marks[holder.id] = ledger.checked(holder, self.marks.get(holder.id, Mark(holder.generation, 0)))
         busy = self.locked & {*renewal.leases, *renewal.slices, *(batch.totals if batch else ())}
         leases = {key: request for key, request in renewal.leases.items() if key not in busy}
-        for key, request in leases.items():
-            if request.resumes and ledger.starts_from_records(key.counter):
-                self.totals[key] = ledger.resumed(self.totals[key], *self._recorded(key))
         if batch and batch.number > mark.batch and busy.isdisjoint(batch.totals):
             self._add(batch)
             mark = self.marks[holder.id] = mark._replace(batch=batch.number)
+        resuming = [key for key in leases if leases[key].resumes and ledger.starts_from_records(key.counter)]
+        checked = {key: ledger.resumed(self.totals[key], *self._recorded(key)) for key in resuming}
+        resumed = {key for key in checked if checked[key] != self.totals[key]}
+        self.totals.update(checked)
         reported = batch.covered if batch and mark.batch >= batch.number else {}
         granted, drawn = {}, {}
         for key, request in leases.items():
@@ -51,7 +52,7 @@ class MemoryLedger:
         for key, slice_request in renewal.slices.items():
             if key not in busy:
                 self.buckets[key], drawn[key] = ledger.draw_slice(slice_request, self.buckets[key], now)
-        return Grants(mark.batch, granted, drawn, busy, now)
+        return Grants(mark.batch, granted, drawn, busy, now, resumed)
 
     def adopt(self, succession: Succession) -> list[Key]:
         holder_id = succession.holder_id

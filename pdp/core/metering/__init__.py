@@ -22,4 +22,8 @@ $2.30. Free becomes $4.30, and the lease holds $9.30.
 
 A lease that is not renewed in time is *forfeited*: it still counts against the cap, since its holder may have
 spent it. The journal (`events.py`) lets the next process finish a dead one's books, so that nothing is forfeited.
+
+A call takes only from the counters that its sidecar knew at admission, but always reaches the usage records. So a
+counter *resumes*, which sets it from the records: when a sidecar starts to meter it, when a sidecar reports a call
+that is older than the counter, and at growing intervals after a change, which another sidecar may not have yet.
 """

@@ -17,14 +17,16 @@ IDLE_INTERVALS = 6
 _FRESH_SECONDS = 0.25
 # With little demand, a spare of 0.1% of the limit rides out a burst or an outage, but need not pass this.
 _AMPLE_CALLS = 100
+# Between two checks against the usage records, however long they have found nothing.
+_LONGEST_UNCHECKED_SECONDS = 3600
 _UNKNOWN, _FITS = Balance(), Fit.FITS
 
 
 class Account:
     __slots__ = (
-        "active_at", "ask_below", "balance", "cap", "demand", "free", "free_when_sent", "heard_at", "holds", "key",
-        "limit", "peak", "plan", "renews_every", "reserved", "resumes", "takes", "typical", "unreported",
-        "valid_until",
+        "active_at", "ask_below", "balance", "cap", "checked_at", "demand", "differed_at", "free", "free_when_sent",
+        "heard_at", "holds", "key", "limit", "misses", "misses_when_sent", "peak", "plan", "renews_every",
+        "reserved", "resumes", "takes", "typical", "unreported", "valid_until",
     )  # fmt: skip
 
     def __init__(self, key: Key) -> None:
@@ -35,7 +37,11 @@ class Account:
         self.plan: Plan | None = None
         # Whether the database may hold a lease for it.
         self.holds = False
+        # Whether its next renewal under a limit checks it against the usage records.
         self.resumes = True
+        # Reports from this sidecar that it is known to have missed. They need a check even with no limit.
+        self.misses = self.misses_when_sent = 0
+        self.checked_at = self.differed_at = -inf
         # The interval of its last renewal, which its lease's lifetime follows even if the limit's has changed.
         self.renews_every: float = DEFAULT_RENEW_SECONDS
         # The last reply, and the cap that it was worked out for.
@@ -50,7 +56,7 @@ class Account:
 
     @property
     def needs_renewals(self) -> bool:
-        return self.holds or self.limit is not None
+        return self.holds or self.limit is not None or self.misses > 0
 
     def figures(self, balance: Balance | None = None) -> Figures:
         """By the last reply, or by a balance that leaves out this sidecar's lease as a reply does."""
@@ -117,6 +123,7 @@ class Account:
         self.renews_every = self.interval
         # An estimate that the counter started from is corrected only in the records, so a waiter looks there.
         resumes = bool(value) and (self.resumes or (bool(waiting) and self.balance.estimated > 0))
+        resumes, self.misses_when_sent = resumes or self.misses > 0, self.misses
         lifetime = self.interval * LIFETIME_INTERVALS
         return LeaseRequest(value, blocks, self.holds, committed, kept, waiting, wanted, least, lifetime, resumes)
 
@@ -124,7 +131,9 @@ class Account:
         self.free += grant.free - self.free_when_sent
         self.balance, self.cap = grant.balance, request.limit if request.blocks else 0
         self.holds = request.blocks or grant.held > 0
-        self.resumes &= not request.resumes
+        self.misses -= self.misses_when_sent
+        if request.resumes and request.limit:
+            self.resumes, self.checked_at = False, sent_at
         self.heard_at, self.takes = now, 0
         spare = grant.free - sum(request.waiting)
         self.ask_below = min(spare, request.spare) / 3 if request.blocks and spare > 1 else -inf
@@ -146,6 +155,11 @@ class Account:
         """Once an interval."""
         self.demand //= 2
         self.peak = max(self.reserved, self.peak // 2)
+
+    def check_if_due(self, changed_at: float, now: float) -> None:
+        """Another sidecar may lack a limit for a while after a change. Checks thin out while they find nothing."""
+        agreed_for = self.checked_at - max(changed_at, self.differed_at)
+        self.resumes |= now - self.checked_at >= min(agreed_for / 2, _LONGEST_UNCHECKED_SECONDS)
 
     def is_idle(self, now: float) -> bool:
         return now - self.active_at >= self.interval * IDLE_INTERVALS

@@ -116,6 +116,14 @@ class Tab:
         """A call for images or audio does not."""
         return any(key.counter.unit is Unit.TOKENS for key in self.keys)
 
+    @property
+    def kind(self) -> Kind:
+        return Kind.FULL if self.counts_tokens else Kind.MEDIA
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.team, self.user, groups=self.groups)
+
 
 def check_amount(value: int, field: str) -> int:
     if not 0 <= value <= MAX_AMOUNT:

@@ -12,8 +12,10 @@ from pdp.core.bounds import Bound, bounds_for
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission
+from pdp.core.metering.batches import Entry
 from pdp.core.metering.calls import Estimate, Key, Kind, Model, Request, Tab, reservation, share_of
 from pdp.core.metering.charges import Charge
+from pdp.core.metering.ledger import starts_from_records
 from pdp.core.periods import day_of, midnight, period_of
 from pdp.core.snapshot import Snapshot
 
@@ -73,6 +75,21 @@ class Planner:
             plan = self._plans[key] = plan_for(snapshot, caller, models, kind, self._day)
             return plan
 
+    def missed_by(self, entry: Entry, snapshot: Snapshot, wall: float) -> list[Key]:
+        """The counters that cover this usage now, but did not when its call was admitted."""
+        tab, model = entry.tab, snapshot.aliases.get(entry.model, entry.model)
+        models = tab.models if any(each.name == model for each in tab.models) else (Model(model),)
+        plan = self.plan(snapshot, tab.caller, models, tab.kind, wall)
+        if plan.tab is tab and model == entry.model:
+            return []
+        day, counted = date.fromisoformat(tab.day), entry.counted_on()
+        covering = (
+            Key(counter, period_of(counter.window, day).name)
+            for counter, _ in plan.tab.keys
+            if starts_from_records(counter) and counter.scope.covers_model(model)
+        )
+        return [key for key in covering if key not in counted]
+
 
 def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind: Kind, day: date) -> Plan:
     """With no model, the plan has the limits on every model."""
@@ -105,9 +122,7 @@ def widened(snapshot: Snapshot, tab: Tab, charges: Sequence[Charge]) -> Tab:
     admitted = {model.name for model in tab.models}
     if not (unforeseen := tuple(Model(model) for model, _ in charges if model not in admitted)):
         return tab
-    kind = Kind.FULL if tab.counts_tokens else Kind.MEDIA
-    caller = Caller(tab.team, tab.user, groups=tab.groups)
-    plan = plan_for(snapshot, caller, unforeseen, kind, date.fromisoformat(tab.day))
+    plan = plan_for(snapshot, tab.caller, unforeseen, tab.kind, date.fromisoformat(tab.day))
     more = [
         key
         for key in plan.tab.keys

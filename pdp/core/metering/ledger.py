@@ -177,6 +177,8 @@ class Grants(NamedTuple):
     # What could not be locked, and was left as it is.
     busy: Set[Key]
     now: float
+    # The counters that differed from the usage records, and were set right.
+    resumed: Set[Key]
 
 
 class Ledger(Protocol):

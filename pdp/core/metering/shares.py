@@ -5,9 +5,9 @@ from itertools import islice
 from math import inf
 from zlib import crc32
 
-from pdp.core.access import Caller
 from pdp.core.limits import Limit
 from pdp.core.metering.account import Account
+from pdp.core.metering.batches import Entry
 from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Key, Now, reservation
 from pdp.core.metering.claims import Claim, Plan, Planner
@@ -50,6 +50,8 @@ class Shares:
         self._failures = 0
         self._report_at = -inf
         self._served_waiters = False
+        # The last snapshot seen, and since when.
+        self._snapshot_id, self._changed_at = "", -inf
 
     def due_at(self, waiting: Iterable[Key]) -> float:
         """When, on the monotonic clock, `renewal` next has something to send."""
@@ -116,6 +118,13 @@ class Shares:
             account.heard_at = -inf
             self.schedule.ask([account.key], now)
 
+    def check_missed(self, entries: Iterable[Entry], snapshot: Snapshot, now: Now) -> None:
+        """For usage that goes into the records: the counters that are newer than its calls take it from there."""
+        for entry in entries:
+            for key in self._planner.missed_by(entry, snapshot, now.wall):
+                self.account(key, now.monotonic).misses += 1
+                self.schedule.ask([key], now.monotonic)
+
     def give_all_back(self, now: float) -> None:
         gauges: list[Gauge] = [*self.accounts.values(), *self.slices.values()]
         for gauge in gauges:
@@ -132,6 +141,10 @@ class Shares:
     def renewal(self, waiting: Mapping[Key, list[int]], snapshot: Snapshot, now: Now) -> Renewal | None:
         """What to send now, if anything. Follow it with `renewed` or `failed` before asking again."""
         moment, schedule = now.monotonic, self.schedule
+        if snapshot.id != self._snapshot_id:
+            self._snapshot_id, self._changed_at = snapshot.id, moment
+            if self._books.unsent:  # A new limit counts it only once it is in the records.
+                schedule.ask((), moment)
         if moment < self.due_at(waiting):
             return None
         schedule.release_busy(moment)
@@ -141,7 +154,7 @@ class Shares:
         awaited = self._served_waiters = bool(keys) and not (self._served_waiters and schedule.ask_at <= moment)
         batch = None
         if not awaited:
-            keys, batch = self._next_part(keys, moment)
+            keys, batch = self._next_part(keys, snapshot, now)
             if not (keys or batch or self._batch or self._failures or schedule.heartbeat_at <= moment):
                 return None
         leases, slices = {}, {}
@@ -174,6 +187,8 @@ class Shares:
             self._resolve(self._batch, grants.mark, renewal.batch is None, now)
         for key, grant in grants.leases.items():
             self.accounts[key].granted(renewal.leases[key], grant, sent_at, now)
+        for key in grants.resumed:
+            self.accounts[key].differed_at = now
         for key, slice_request in renewal.slices.items():
             if key in grants.slices:
                 self.slices[key].granted(slice_request, grants.slices[key], sent_at, now)
@@ -203,13 +218,16 @@ class Shares:
         if renewal.batch:
             self._report_at = now + RETRY_SECONDS
 
-    def _next_part(self, awaited: dict[Key, None], now: float) -> tuple[dict[Key, None], Batch | None]:
+    def _next_part(
+        self, awaited: dict[Key, None], snapshot: Snapshot, at: Now
+    ) -> tuple[dict[Key, None], Batch | None]:
         """Usage first, with the leases that held it, then the other counters that are due."""
-        schedule, books, batch = self.schedule, self._books, None
+        schedule, books, batch, now = self.schedule, self._books, None, at.monotonic
         if schedule.ask_at > now:
             return awaited, None
         if not self._batch and now >= self._report_at:
             batch = self._batch = books.next_batch(MAX_BATCH_ENTRIES, schedule.busy)
+            self.check_missed(books.sent.entries if books.sent else (), snapshot, at)
         more_usage = bool(books.unsent or books.parked)
         ready = (key for key in schedule.asking if key not in schedule.busy)
         accounts = filter(None, map(self.accounts.get, batch.covered if batch else ()))
@@ -242,8 +260,7 @@ class Shares:
         if account.plan is None or account.plan.snapshot_id == snapshot.id:
             return
         tab, counter = account.plan.tab, account.key.counter
-        caller = Caller(tab.team, tab.user, groups=tab.groups)
-        account.plan = self._planner.plan(snapshot, caller, tab.models, account.plan.kind, now.wall)
+        account.plan = self._planner.plan(snapshot, tab.caller, tab.models, account.plan.kind, now.wall)
         account.limit = next((claim.limit for claim in account.plan.claims if claim.key.counter == counter), None)
         account.resumes |= account.limit is None
 
@@ -256,6 +273,7 @@ class Shares:
                 del self.accounts[key]
             elif account.renews_every in due:
                 account.age()
+                account.check_if_due(self._changed_at, now)
                 asking += [key] * account.needs_renewals
         for key, rate in list(self.slices.items()) if Slice.interval in due else ():
             if rate.is_idle(now) and not (rate.balance or self.cut_off):

@@ -71,7 +71,7 @@ def adjust(
             lost = [each for each in balances.forfeits(connection) if _is_within(each.key, scope, month)]
             leases.release(connection, lost, database_now(connection))
         if adjustment.release_estimated:
-            _release_estimates(connection, scope, month)
+            _release_estimates(connection, scope, month, count_cache_reads)
         after = noted() | _request(adjustment) | {"period": key.period}
         audit.record(connection, actor, "usage.adjust", _target(scope), before, after)
     remaining = {each.key for each in balances.forfeits(connection) if _is_within(each.key, Scope(), month)}
@@ -79,12 +79,13 @@ def adjust(
     return Adjusted(balances.of(connection, [key], count_cache_reads)[key], others)
 
 
-def _release_estimates(connection: Connection, scope: Scope, month: Period) -> None:
+def _release_estimates(connection: Connection, scope: Scope, month: Period, count_cache_reads: bool) -> None:
     """They leave the records, and every counter that counted those records. A group's pool must be named."""
     days = [month.first_day + timedelta(n) for n in range((month.end_day - month.first_day).days)]
     names = {period_of(window, day).name for day in days for window in Window if window.is_calendar}
     estimated = totals.in_periods(connection, sorted(names), estimated_only=True)
     found = totals.lock(connection, [key for key in estimated if _may_overlap(key.counter.scope, scope)])
+    found |= balances.resumed(connection, found, count_cache_reads)
     released = {
         row: Spend.guessed(each.estimated_micro_usd, each.estimated_tokens)
         for row, each in records.with_estimates(connection, scope, month).items()

@@ -56,13 +56,15 @@ def _renew(connection: Connection, renewal: Renewal, patient: bool) -> Grants:
     buckets = totals.lock_buckets(connection, renewal.slices, patient)
     busy = (wanted - before.keys()) | (renewal.slices.keys() - buckets.keys())
 
-    # Before this batch is in the records, since its calls are about to be added to the totals.
-    resuming = {key: before[key] for key, request in renewal.leases.items() if request.resumes and key in before}
-    after = before | balances.resumed(connection, resuming, renewal.count_cache_reads)
+    after = dict(before)
     if batch and batch.number > mark.batch and busy.isdisjoint(batch.totals):
         after |= _add(connection, batch, after, now)
         mark = mark._replace(batch=batch.number)
         holders.write(connection, holder.id, mark)
+    # After the batch, which may have calls that did not take from these counters.
+    resuming = {key: after[key] for key, request in renewal.leases.items() if request.resumes and key in after}
+    resumed = balances.resumed(connection, resuming, renewal.count_cache_reads)
+    after |= resumed
     for key, request in renewal.leases.items():
         if request.limit and key in after:
             after[key] = Total(*after[key][:3], request.limit, request.blocks)
@@ -72,7 +74,7 @@ def _renew(connection: Connection, renewal: Renewal, patient: bool) -> Grants:
     granted = _renew_leases(connection, renewal, after, reported, now)
     drawn = {key: ledger.draw_slice(renewal.slices[key], bucket, now) for key, bucket in buckets.items()}
     totals.write_buckets(connection, {key: bucket for key, (bucket, _) in drawn.items()})
-    return Grants(mark.batch, granted, {key: grant for key, (_, grant) in drawn.items()}, busy, now)
+    return Grants(mark.batch, granted, {key: grant for key, (_, grant) in drawn.items()}, busy, now, resumed.keys())
 
 
 def _add(connection: Connection, batch: Batch, found: Mapping[Key, Total], now: float) -> dict[Key, Total]:

@@ -130,3 +130,24 @@ def test_an_adjustment_that_makes_no_sense_is_refused_by_name(start):
             sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(**fields))
     for arguments in (["--usd", "1"], ["", "--usd", "1"], ["ml", "--everyone", "--usd", "1"]):
         assert pdp("admin", "usage", "adjust", *arguments, "--server", sidecar.admin_address).returncode != 0
+
+
+def stored(database_url):
+    return sql(database_url, 'SELECT spent, estimated FROM counter_totals WHERE scope LIKE \'%"ml","kim"%\'')
+
+
+@pytest.mark.parametrize("knows_the_limit", [True, False])
+def test_an_estimate_that_is_older_than_a_counter_leaves_it(start, boot, clock, database_url, knows_the_limit):
+    old = start([policy("ml", usd(10), team="ml")], database=database_url, clock=clock)
+    ticket = old.client.admit(**KIM, micro_usd=1_500_000).ticket
+    old.meter.Settle(meter_pb2.SettleRequest(ticket=ticket, estimated=True, reference="resp_1"))
+    assert old.app.state.meter.flush()
+    assert boot().client.admit(**KIM, micro_usd=600_000).http_status == 402
+    assert stored(database_url) == [(1_500_000, 1_500_000)]
+
+    sidecar = boot() if knows_the_limit else old
+    assert sidecar.meter.Correct(meter_pb2.CorrectRequest(reference="resp_1", used={"micro_usd": 40})).corrected
+    if not knows_the_limit:
+        admin_cli(sidecar)("usage", "adjust", "--everyone", "--release-estimated")
+    assert sidecar.app.state.meter.flush()
+    assert stored(database_url) == [(40, 0)]
