@@ -61,6 +61,10 @@ def adjust(
     )
     if response.estimated:
         sentence += f" {unit.show(response.estimated)} of the total is estimated."
+        if min(request.micro_usd, request.tokens) < 0:
+            sentence += (
+                "\nThat comes off too if its real usage arrives. To drop estimates, use --release-estimated."
+            )
     if release_forfeited and response.other_forfeits:
         sentence += f"\nOther counters with a forfeit: {response.other_forfeits:,}. --everyone releases them all."
     admin.report(response.usage if whole_team else response, sentence)

@@ -244,9 +244,12 @@ def resumed(total: Total, recorded: int, estimated: int) -> Total:
 
 
 def added(total: Total, amount: int, estimated: int) -> Total:
-    """An estimate that an operator has released from a group's pool is not taken off a second time."""
+    """An estimate that an operator has released from a group's pool is not taken off a second time.
+
+    0.1.0 can refund an estimate as if it were spend, and its correction must not raise the cap.
+    """
     estimated += total.estimated
-    spent = min(INT64_MAX, total.spent + amount - min(0, estimated))
+    spent = min(INT64_MAX, max(0, total.spent + amount - min(0, estimated)))
     return Total(spent, min(INT64_MAX, max(0, estimated)), *total[2:])
 
 

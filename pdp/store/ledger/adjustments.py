@@ -9,7 +9,7 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import AlreadyExists, Invalid
 from pdp.core.metering.calls import Key
 from pdp.core.metering.charges import Spend
-from pdp.core.metering.ledger import Balance, Row
+from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Row, Total
 from pdp.core.names import quoted
 from pdp.core.periods import Period, period_named, period_of
 from pdp.core.roles import Subject
@@ -54,16 +54,7 @@ def adjust(
         before = noted()
         if amount := adjustment.amount:
             total = balances.resumed(connection, {key: total}, count_cache_reads).get(key, total)
-            spent = balances.given(connection, {key: total}, 0)[key].spent
-            if (
-                spent + amount > INT64_MAX
-                or abs(total.adjusted + amount) > INT64_MAX
-                or spent + amount < min(0, spent)
-            ):
-                so_far = counter.unit.show(spent)
-                raise Invalid(
-                    f"{counter.unit} would take the {counter.window}'s use, now {so_far}, below zero or past int64"
-                )
+            _check_amount(connection, key, total, amount)
             totals.write(
                 connection, {key: total._replace(spent=total.spent + amount, adjusted=total.adjusted + amount)}
             )
@@ -77,6 +68,23 @@ def adjust(
     remaining = {each.key for each in balances.forfeits(connection) if _is_within(each.key, Scope(), month)}
     others = sum(not _is_within(each, scope, month) for each in remaining)
     return Adjusted(balances.of(connection, [key], count_cache_reads)[key], others)
+
+
+def _check_amount(connection: Connection, key: Key, total: Total, amount: int) -> None:
+    """Estimates may yet be taken back, so only real use can be refunded. Below zero, a cap would be raised."""
+    scope, unit, window = key.counter
+    found = {key: total}
+    if amount < 0 and scope.team is not None and key.counter == COMPANY_MONTH._replace(scope=Scope(scope.team)):
+        found |= totals.lock(connection, [Key(COMPANY_MONTH, key.period)])
+    for each, (spent, estimated, *_) in balances.given(connection, found, 0).items():
+        taking = f"{unit} would take the {window}'s use for {each.counter.scope}, now {unit.show(spent)},"
+        if spent + amount > INT64_MAX or abs(total.adjusted + amount) > INT64_MAX or spent + amount < min(0, spent):
+            raise Invalid(f"{taking} below zero or past int64")
+        if amount < 0 and spent - estimated + amount < 0:
+            raise Invalid(
+                f"{taking} below zero once the {unit.show(estimated)} of it that is estimated is corrected: "
+                "release that with --release-estimated, and add what was really used"
+            )
 
 
 def _release_estimates(connection: Connection, scope: Scope, month: Period, count_cache_reads: bool) -> None:
@@ -101,7 +109,7 @@ def _release_estimates(connection: Connection, scope: Scope, month: Period, coun
         else:
             rows = rows_of.get((counted.team, counted.user), ())
             amount = min(total.estimated, sum(released[row].on(key.counter)[1] for row in rows if row.is_in(key)))
-        found[key] = total._replace(spent=total.spent - amount, estimated=total.estimated - amount)
+        found[key] = total._replace(spent=max(0, total.spent - amount), estimated=total.estimated - amount)
     totals.write(connection, found)
     records.add(connection, {row: spend.reversed() for row, spend in released.items()})
 

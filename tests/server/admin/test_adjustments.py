@@ -12,6 +12,7 @@ from pdp.core.errors import Unavailable
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import meter_pb2
 from tests.support.admin import admin_cli, pdp, sql
+from tests.support.reports import report, spend
 
 POLICIES = [
     policy("ml", usd(10), usd(5, "Day"), usd(2, per="user"), quota(1000, "Week"), team="ml"),
@@ -151,3 +152,46 @@ def test_an_estimate_that_is_older_than_a_counter_leaves_it(start, boot, clock, 
         admin_cli(sidecar)("usage", "adjust", "--everyone", "--release-estimated")
     assert sidecar.app.state.meter.flush()
     assert stored(database_url) == [(40, 0)]
+
+
+def estimate(sidecar, micro_usd):
+    """Gives the request that corrects it to 40."""
+    ticket = sidecar.client.admit(**KIM, micro_usd=micro_usd).ticket
+    sidecar.meter.Settle(meter_pb2.SettleRequest(ticket=ticket, estimated=True, reference="resp_1"))
+    assert sidecar.app.state.meter.flush()
+    return meter_pb2.CorrectRequest(reference="resp_1", used={"micro_usd": 40})
+
+
+def test_only_real_use_is_refunded_so_no_correction_raises_a_cap(boot):
+    sidecar = boot()
+    spend(sidecar, 0.0001, "ml", "kim")
+    correction = estimate(sidecar, 1_500_000)
+    for scope in ({"team": "ml"}, {"team": "ml", "user": "kim"}, {"group": "staff"}, {}):
+        with status("INVALID_ARGUMENT", "--release-estimated"):
+            sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(scope=scope, micro_usd=-101))
+    assert "That comes off too" in admin_cli(sidecar)("usage", "adjust", "ml", "--usd", "-0.0001")
+    assert sidecar.meter.Correct(correction).corrected
+    assert figures(sidecar, "used")[:5] == [140, 40, 140, 40, 140]
+    assert report(sidecar.admin, "team").total.micro_usd == 40
+
+
+def test_a_teams_refund_does_not_take_the_company_below_zero(boot):
+    sidecar = boot()
+    spend(sidecar, 1, "ml", "kim")
+    sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(scope={}, micro_usd=-600_000))
+    with status("INVALID_ARGUMENT", "for everyone"):
+        sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(team="ml", micro_usd=-600_000))
+    sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(team="ml", micro_usd=-400_000))
+    assert figures(sidecar, "used")[1:4] == [600_000, 1_000_000, 0]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_an_estimate_that_0_1_0_refunded_does_not_take_a_month_below_zero(boot, database_url, released):
+    sidecar = boot()
+    correction = estimate(sidecar, 1_500_000)
+    sql(database_url, "UPDATE usage_totals SET spent = spent - 1400000 WHERE dimension = 'budget'")
+    if released:
+        sidecar.admin.AdjustUsage(pb.AdjustUsageRequest(team="ml", release_estimated=True))
+    else:
+        assert sidecar.meter.Correct(correction).corrected
+    assert figures(sidecar, "used")[1] == report(sidecar.admin, "team").total.micro_usd == 0
