@@ -53,6 +53,12 @@ def check_list_size(size: int, field: str) -> None:
         raise Invalid(f"{field} has {size:,} entries; the limit is {MAX_MODELS:,} models in a list")
 
 
+def names_of(name: str, aliases: Mapping[str, str]) -> frozenset[str]:
+    """The model that this name stands for, and all its aliases."""
+    model = aliases.get(name, name)
+    return frozenset({model, *(alias for alias, target in aliases.items() if target == model)})
+
+
 def resolve_aliases(models: Mapping[str, Iterable[str]]) -> dict[str, str]:
     """Map each alias to its model."""
     return {alias: model for model, aliases in models.items() for alias in aliases if alias != model}

@@ -44,7 +44,8 @@ class Query(NamedTuple):
     # None is any.
     teams: frozenset[str] | None = None
     user: str | None = None
-    model: str | None = None
+    # All the names of one model.
+    models: frozenset[str] | None = None
 
     def whole_months(self, today: date) -> Iterator[Period]:
         """The months that the query covers from their first day to their last, or to today."""

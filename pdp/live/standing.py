@@ -8,7 +8,7 @@ from pdp.core.metering.admission import Admission
 from pdp.core.metering.calls import Key, Request
 from pdp.core.metering.claims import Plan, plan_for
 from pdp.core.metering.fit import Figures
-from pdp.core.metering.ledger import Balance, Bucket, refilled
+from pdp.core.metering.ledger import Balance, Bucket, Counting, refilled
 from pdp.core.snapshot import Snapshot
 from pdp.live.metering import LiveMeter
 from pdp.store.database import Database
@@ -42,7 +42,7 @@ def _figures(live: LiveMeter, database: Database, snapshot: Snapshot, plan: Plan
 
     def read(connection: Connection) -> tuple[int, dict[Key, Balance], dict[Key, Bucket]]:
         mark = holders.read(connection, holder)
-        found = balances.of(connection, accounts, snapshot.deployment.count_cache_reads, but=holder)
+        found = balances.of(connection, accounts, Counting.of(snapshot), but=holder)
         return mark.batch if mark else 0, found, totals.read_buckets(connection, rates)
 
     # A batch that is reported between the two looks would be missed or counted twice, so look again.

@@ -46,7 +46,7 @@ def batches(database: Database, query: Query, today: date) -> Iterator[tuple[lis
         else:
             unfinished = merged(chain(unfinished, rows))
             yield [], done / (len(spans) + 1)
-    if query.user is None and query.model is None:
+    if query.user is None and query.models is None:
         for month in query.whole_months(today):
             unfinished += database.read(partial(_unattributed, query=query, month=month))
     yield merged(unfinished), 1
@@ -85,8 +85,8 @@ def _matching(table: Table, query: Query) -> Iterator[ColumnElement[bool]]:
         yield table.c.team.in_(query.teams)
     if query.user is not None:
         yield table.c.user_name == query.user
-    if query.model is not None:
-        yield table.c.model == query.model
+    if query.models is not None:
+        yield table.c.model.in_(query.models)
 
 
 def recorded_days(connection: Connection) -> tuple[date, date]:

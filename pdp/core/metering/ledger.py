@@ -11,8 +11,9 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Stale
 from pdp.core.metering.calls import Estimate, Key, Tab
 from pdp.core.metering.charges import Charge, Spend
-from pdp.core.periods import period_named
+from pdp.core.periods import Period, period_named
 from pdp.core.rules import INT64_MAX
+from pdp.core.snapshot import Snapshot
 
 SECONDS_A_DAY = 86_400
 # A sidecar takes at most this fraction of what is left as spare, so grants shrink as the cap nears.
@@ -38,10 +39,30 @@ class Row(NamedTuple):
         too_long = len(f"{tab.team}{tab.user}{model}".encode()) > _LONGEST_ROW_BYTES
         return cls(tab.day, tab.team, tab.user, f"{model[:80]}..." if too_long else model)
 
+    def is_during(self, period: Period) -> bool:
+        return period.first_day.isoformat() <= self.day < period.end_day.isoformat()
+
     def is_in(self, key: Key) -> bool:
         period = period_named(key.counter.window, key.period)
-        in_period = period.first_day.isoformat() <= self.day < period.end_day.isoformat()
-        return in_period and key.counter.scope.covers(self.team, self.user, self.model)
+        return self.is_during(period) and key.counter.scope.covers(self.team, self.user, self.model)
+
+
+class Counting(NamedTuple):
+    """The settings by which usage records count on a budget or quota."""
+
+    cache_reads: bool
+    aliases: Mapping[str, str]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Counting":
+        return cls(snapshot.deployment.count_cache_reads, snapshot.aliases)
+
+    def covers(self, scope: Scope, model: str) -> bool:
+        """A record keeps the name that its model had then, which may since have become an alias."""
+        return scope.covers_model(model) or scope.covers_model(self.aliases.get(model, model))
+
+
+AS_RECORDED = Counting(True, {})
 
 
 class Total(NamedTuple):
@@ -166,7 +187,7 @@ class Renewal(NamedTuple):
     slices: Mapping[Key, SliceRequest]
     # Whether a request waits for it.
     awaited: bool = False
-    count_cache_reads: bool = True
+    counting: Counting = AS_RECORDED
 
 
 class Grants(NamedTuple):

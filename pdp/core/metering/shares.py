@@ -12,7 +12,7 @@ from pdp.core.metering.books import Books
 from pdp.core.metering.calls import Key, Now, reservation
 from pdp.core.metering.claims import Claim, Plan, Planner
 from pdp.core.metering.fit import SOON_SECONDS, Figures
-from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Batch, Grants, Renewal
+from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Batch, Counting, Grants, Renewal
 from pdp.core.metering.rates import Slice
 from pdp.core.metering.schedule import HEARTBEAT_SECONDS, RETRY_SECONDS, Schedule
 from pdp.core.rules import DEFAULT_RENEW_SECONDS
@@ -173,7 +173,7 @@ class Shares:
             leases,
             slices,
             awaited=any(key in waiting for key in keys),
-            count_cache_reads=snapshot.deployment.count_cache_reads,
+            counting=Counting.of(snapshot),
         )
 
     def renewed(self, renewal: Renewal, grants: Grants, now: float) -> None:

@@ -4,6 +4,7 @@ import re
 
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
+from pdp.core.metering.ledger import Counting
 from pdp.core.models import canonical_entries, check_entry
 from pdp.core.names import check_comment, check_identifier, check_name, quoted
 from pdp.core.roles import Actor
@@ -19,9 +20,9 @@ class AdjustmentCalls(Calls):
     def AdjustUsage(self, request: pb.AdjustUsageRequest, actor: Actor) -> pb.AdjustUsageResponse:
         snapshot, today = self._state.holder.snapshot, self._today
         adjustment = _adjustment_of(request, snapshot, today.isoformat()[:7])
-        count_cache_reads, team = snapshot.deployment.count_cache_reads, adjustment.counter.scope.team
+        counting, team = Counting.of(snapshot), adjustment.counter.scope.team
         balance, other_forfeits = self._database.write(
-            lambda connection: adjustments.adjust(connection, actor.subject, adjustment, today, count_cache_reads)
+            lambda connection: adjustments.adjust(connection, actor.subject, adjustment, today, counting)
         )
         self._state.meter.ledger_corrected()
         response = pb.AdjustUsageResponse(

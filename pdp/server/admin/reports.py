@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from pdp.core import reports
+from pdp.core.models import names_of
 from pdp.core.reports import Query, Row
 from pdp.core.roles import Actor
 from pdp.core.spreadsheet import UNATTRIBUTED
@@ -49,7 +50,7 @@ class ReportCalls(Calls):
             *reports.days_asked(query.month, query.first_day, query.last_day, self._today),
             teams=teams_asked(query, actor),
             user=name_asked(query, "user"),
-            model=model and self._state.holder.snapshot.aliases.get(model, model),
+            models=None if model is None else names_of(model, self._state.holder.snapshot.aliases),
         )
 
 

@@ -9,7 +9,7 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import AlreadyExists, Invalid
 from pdp.core.metering.calls import Key
 from pdp.core.metering.charges import Spend
-from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Row, Total
+from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Counting, Row, Total
 from pdp.core.names import quoted
 from pdp.core.periods import Period, period_named, period_of
 from pdp.core.roles import Subject
@@ -38,7 +38,7 @@ class Adjusted(NamedTuple):
 
 
 def adjust(
-    connection: Connection, actor: Subject, adjustment: Adjustment, today: date, count_cache_reads: bool
+    connection: Connection, actor: Subject, adjustment: Adjustment, today: date, counting: Counting
 ) -> Adjusted:
     counter, scope = adjustment.counter, adjustment.counter.scope
     month = period_named(Window.MONTH, adjustment.month) if adjustment.month else period_of(Window.MONTH, today)
@@ -48,12 +48,12 @@ def adjust(
     def noted() -> dict[str, Any]:
         if scope.team and counter == Counter(Scope(scope.team), Unit.MICRO_USD, Window.MONTH):
             return usage.of_teams(connection, [scope.team], today, month.name)[0]._asdict()
-        return balances.of(connection, [key], count_cache_reads)[key]._asdict()
+        return balances.of(connection, [key], counting)[key]._asdict()
 
     if not _is_replay(connection, actor, adjustment):
         before = noted()
         if amount := adjustment.amount:
-            total = balances.resumed(connection, {key: total}, count_cache_reads).get(key, total)
+            total = balances.resumed(connection, {key: total}, counting).get(key, total)
             _check_amount(connection, key, total, amount)
             totals.write(
                 connection, {key: total._replace(spent=total.spent + amount, adjusted=total.adjusted + amount)}
@@ -62,12 +62,12 @@ def adjust(
             lost = [each for each in balances.forfeits(connection) if _is_within(each.key, scope, month)]
             leases.release(connection, lost, database_now(connection))
         if adjustment.release_estimated:
-            _release_estimates(connection, scope, month, count_cache_reads)
+            _release_estimates(connection, scope, month, counting)
         after = noted() | _request(adjustment) | {"period": key.period}
         audit.record(connection, actor, "usage.adjust", _target(scope), before, after)
     remaining = {each.key for each in balances.forfeits(connection) if _is_within(each.key, Scope(), month)}
     others = sum(not _is_within(each, scope, month) for each in remaining)
-    return Adjusted(balances.of(connection, [key], count_cache_reads)[key], others)
+    return Adjusted(balances.of(connection, [key], counting)[key], others)
 
 
 def _check_amount(connection: Connection, key: Key, total: Total, amount: int) -> None:
@@ -87,16 +87,16 @@ def _check_amount(connection: Connection, key: Key, total: Total, amount: int) -
             )
 
 
-def _release_estimates(connection: Connection, scope: Scope, month: Period, count_cache_reads: bool) -> None:
+def _release_estimates(connection: Connection, scope: Scope, month: Period, counting: Counting) -> None:
     """They leave the records, and every counter that counted those records. A group's pool must be named."""
     days = [month.first_day + timedelta(n) for n in range((month.end_day - month.first_day).days)]
     names = {period_of(window, day).name for day in days for window in Window if window.is_calendar}
     estimated = totals.in_periods(connection, sorted(names), estimated_only=True)
     found = totals.lock(connection, [key for key in estimated if _may_overlap(key.counter.scope, scope)])
-    found |= balances.resumed(connection, found, count_cache_reads)
+    found |= balances.resumed(connection, found, counting)
     released = {
         row: Spend.guessed(each.estimated_micro_usd, each.estimated_tokens)
-        for row, each in records.with_estimates(connection, scope, month).items()
+        for row, each in records.with_estimates(connection, scope, month, counting).items()
     }
     rows_of: dict[tuple[str | None, str | None], list[Row]] = {}
     for row in released:
@@ -107,8 +107,10 @@ def _release_estimates(connection: Connection, scope: Scope, month: Period, coun
         if counted.group:
             amount = total.estimated * _is_within(key, scope, month)
         else:
-            rows = rows_of.get((counted.team, counted.user), ())
-            amount = min(total.estimated, sum(released[row].on(key.counter)[1] for row in rows if row.is_in(key)))
+            period = period_named(key.counter.window, key.period)
+            rows = rows_of.get((counted.team, counted.user), [])
+            rows = [row for row in rows if row.is_during(period) and counting.covers(counted, row.model)]
+            amount = min(total.estimated, sum(released[row].on(key.counter)[1] for row in rows))
         found[key] = total._replace(spent=max(0, total.spent - amount), estimated=total.estimated - amount)
     totals.write(connection, found)
     records.add(connection, {row: spend.reversed() for row, spend in released.items()})

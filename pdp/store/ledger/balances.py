@@ -7,18 +7,18 @@ from sqlalchemy import Connection, func, select
 from pdp.core.counters import Scope, Window
 from pdp.core.metering import ledger
 from pdp.core.metering.calls import Key
-from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Total
+from pdp.core.metering.ledger import AS_RECORDED, COMPANY_MONTH, Balance, Counting, Total
 from pdp.store.ledger import leases, records, totals
 from pdp.store.ledger.leases import Lease
 from pdp.store.tables import database_now, usage_totals
 
 
 def of(
-    connection: Connection, keys: Iterable[Key], count_cache_reads: bool = True, but: str = ""
+    connection: Connection, keys: Iterable[Key], counting: Counting = AS_RECORDED, but: str = ""
 ) -> dict[Key, Balance]:
     """Of budgets, quotas and concurrency. One that no sidecar meters yet has what it would start from."""
     found = totals.read(connection, keys)
-    found |= resumed(connection, found, count_cache_reads)
+    found |= resumed(connection, found, counting)
     return given(connection, found, database_now(connection), but)
 
 
@@ -33,10 +33,10 @@ def forfeits(connection: Connection) -> list[Lease]:
     return [lease for lease in expired if lease.key.counter.window is not Window.IN_FLIGHT]
 
 
-def resumed(connection: Connection, found: Mapping[Key, Total], count_cache_reads: bool) -> dict[Key, Total]:
+def resumed(connection: Connection, found: Mapping[Key, Total], counting: Counting) -> dict[Key, Total]:
     """Those of the totals that the usage records show to have missed calls, corrected."""
     asked = [key for key in found if ledger.starts_from_records(key.counter)]
-    recorded = records.sums(connection, asked, count_cache_reads)
+    recorded = records.sums(connection, asked, counting)
     return {key: total for key in recorded if (total := ledger.resumed(found[key], *recorded[key])) != found[key]}
 
 

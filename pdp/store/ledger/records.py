@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, Column, Connection, Table, Text, and_, case, 
 from pdp.core.counters import Scope, Unit
 from pdp.core.metering.calls import Key
 from pdp.core.metering.charges import Spend
-from pdp.core.metering.ledger import Row
+from pdp.core.metering.ledger import Counting, Row
 from pdp.core.periods import Period, period_named
 from pdp.store.ledger import bulk
 from pdp.store.tables import insert_for, usage_days, usage_records
@@ -34,7 +34,7 @@ def read(connection: Connection, rows: Iterable[Row]) -> dict[Row, Spend]:
     return dict(map(_record, bulk.run(connection, query, rows)))
 
 
-def with_estimates(connection: Connection, scope: Scope, period: Period) -> dict[Row, Spend]:
+def with_estimates(connection: Connection, scope: Scope, period: Period, counting: Counting) -> dict[Row, Spend]:
     columns = usage_records.c
     query = select(usage_records).where(
         columns.day >= period.first_day.isoformat(),
@@ -47,10 +47,10 @@ def with_estimates(connection: Connection, scope: Scope, period: Period) -> dict
         ),
     )
     found = map(_record, connection.execute(query))
-    return {row: spend for row, spend in found if scope.covers(row.team, row.user, row.model)}
+    return {row: spend for row, spend in found if not scope.group and counting.covers(scope, row.model)}
 
 
-def sums(connection: Connection, keys: Iterable[Key], count_cache_reads: bool) -> dict[Key, tuple[int, int]]:
+def sums(connection: Connection, keys: Iterable[Key], counting: Counting) -> dict[Key, tuple[int, int]]:
     """What the records show for each counter that has any, and how much of that is estimated."""
     shapes: dict[tuple[bool, bool], list[Key]] = {}
     for key in keys:
@@ -64,10 +64,10 @@ def sums(connection: Connection, keys: Iterable[Key], count_cache_reads: bool) -
             rows.append((number, scope.team, scope.user, period.first_day.isoformat(), period.end_day.isoformat()))
         for row in bulk.run(connection, _summing(connection.dialect.name, *shape), rows):
             key = asked[row.number]
-            if key.counter.scope.covers_model(row.model):
+            if counting.covers(key.counter.scope, row.model):
                 amount, estimated = row.micro_usd, row.estimated_micro_usd
                 if key.counter.unit is Unit.TOKENS:
-                    amount = row.tokens - (0 if count_cache_reads else row.cache_read_tokens)
+                    amount = row.tokens - (0 if counting.cache_reads else row.cache_read_tokens)
                     estimated = row.estimated_tokens
                 before = found.get(key, (0, 0))
                 found[key] = before[0] + int(amount), before[1] + int(estimated)

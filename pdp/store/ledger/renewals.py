@@ -63,7 +63,7 @@ def _renew(connection: Connection, renewal: Renewal, patient: bool) -> Grants:
         holders.write(connection, holder.id, mark)
     # After the batch, which may have calls that did not take from these counters.
     resuming = {key: after[key] for key, request in renewal.leases.items() if request.resumes and key in after}
-    resumed = balances.resumed(connection, resuming, renewal.count_cache_reads)
+    resumed = balances.resumed(connection, resuming, renewal.counting)
     after |= resumed
     for key, request in renewal.leases.items():
         if request.limit and key in after:

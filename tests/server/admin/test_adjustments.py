@@ -195,3 +195,21 @@ def test_an_estimate_that_0_1_0_refunded_does_not_take_a_month_below_zero(boot, 
     else:
         assert sidecar.meter.Correct(correction).corrected
     assert figures(sidecar, "used")[1] == report(sidecar.admin, "team").total.micro_usd == 0
+
+
+def test_usage_under_a_former_name_is_shown_reported_and_released_with_its_model(start, database_url, clock):
+    policies = [policy("ml", usd(10, models=["m"]), team="ml")]
+    old = start(policies, database=database_url, clock=clock)
+    spend(old, 2, model="m")
+    spend(old, 4, model="other")
+    estimate(old, 1_000_000)
+    sidecar = start(policies, database=database_url, clock=clock, models={"opus": {"aliases": ["m"]}})
+    assert figures(sidecar, "used") == [3_000_000]
+    spend(sidecar, 0.5, model="m")
+    for name in ("m", "opus"):
+        rows = report(sidecar.admin, "model", model=name).rows
+        assert [(row.model, row.micro_usd) for row in rows] == [("m", 3_000_000), ("opus", 500_000)]
+    admin_cli(sidecar)("usage", "adjust", "ml", "--model", "m", "--release-estimated")
+    assert sql(database_url, "SELECT spent, estimated FROM counter_totals WHERE scope LIKE '%opus%'") == [
+        (2_500_000, 0)
+    ]

@@ -115,3 +115,19 @@ def test_long_after_a_change_renewals_do_not_read_the_records(fleet_under, store
     fleet.nodes[1].spend(1, user="lee")
     keep_busy(fleet, 200)
     assert sum("JOIN usage_records" in statement for statement in executed) <= 2, "Lee's first, and one of Kim's"
+
+
+@pytest.mark.parametrize("listed", ["big", "opus", "op*"])
+def test_usage_under_a_name_that_becomes_an_alias_counts_on_its_model(fleet_under, row, listed):
+    limit = policy("p", usd(0.001, models=[listed]), team="ml")
+    fleet = fleet_under(limit)
+    node = fleet.nodes[0]
+    assert node.spend(600, model="big").allowed and node.spend(100, model="opus").allowed
+    call = node.admit(model="big", micro_usd=300)
+    fleet.run(10, step=10)
+    fleet.snapshot = snapshot_of(limit, aliases={"big": "opus"})
+    assert fleet.nodes[1].admit(model="opus", micro_usd=301).http_status == 402
+    fleet.run(100, step=10)
+    node.settle(call, micro_usd=250)
+    fleet.run(10, step=10)
+    assert row(money(team="ml", models=(listed.replace("big", "opus"),))) == (950, 0)
