@@ -9,7 +9,7 @@ from pdp.core.budgets import PACE_DAYS, Budget, LimitsInForce
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.calls import Key
-from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
+from pdp.core.metering.ledger import SECONDS_A_DAY, Balance, Counting
 from pdp.core.periods import day_of, midnight, period_named, period_of
 from pdp.core.reports import Query
 from pdp.live.state import State
@@ -62,7 +62,7 @@ class Budgets:
             **self._recent([scope for scope in scopes if scope.user is None], first, today),
             **self._recent([scope for scope in scopes if scope.user is not None], first, today),
         }
-        paces, days = {}, days_since(first)
+        paces, days, counting = {}, days_since(first), Counting.of(self._holder.snapshot)
         for counter, so_far in spent.items():
             scope, unit, window = counter
             if scope.group:  # Records do not say who was in a group.
@@ -70,7 +70,7 @@ class Budgets:
                 continue
             used = 0
             for model, micro_usd, tokens in recent.get(scope[:2], ()):
-                if scope.covers_model(model):
+                if counting.covers(scope, model):
                     used += micro_usd if unit is Unit.MICRO_USD else tokens
             paces[counter] = used / days
         return paces

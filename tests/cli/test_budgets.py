@@ -53,6 +53,14 @@ def test_budgets_come_fullest_first_with_the_day_on_which_they_run_out(start, cl
     assert json.loads(admin_cli(sidecar)("usage", "budgets", "--json"))[0]["runs_out_on"] == "2026-12-27"
 
 
+def test_the_pace_counts_what_was_used_under_a_name_that_is_now_an_alias(start, clock, database_url):
+    policies = [policy("ml", usd(500, models=["big"]), team="ml")]
+    spend(start(policies, clock=clock, database=database_url), 15, "ml", "kim", "big")
+    sidecar = start(policies, clock=clock, database=database_url, models={"opus": {"aliases": ["big"]}})
+    spend(sidecar, 1, "ml", "kim", "big")
+    assert budgets(sidecar)["monthly budget of $500.00 for team 'ml' on opus"].daily_pace == 16_000_000
+
+
 def test_this_month_has_the_limit_in_force_now_and_a_past_one_the_limit_that_it_had(start, clock):
     sidecar = start([policy("ml", usd(100), team="ml")], clock=clock)
     spend(sidecar, 50)
