@@ -13,7 +13,7 @@ from harness.programs import ROOT
 from pdp import __version__
 
 # LiteLLM brings these, and only the callback may import them.
-OF_LITELLM = {"litellm", "fastapi", "starlette", "pydantic"}
+OF_LITELLM = {"litellm", "fastapi", "httpx", "starlette", "pydantic"}
 ASK = """
 import pkgutil, sys, pdp
 from pdp.client import Client
