@@ -101,4 +101,4 @@ def _run(lab, *arguments):
 
     command = ["taskset", "-c", str(lab.server_core), sys.executable, "-m", "pdp", *arguments, "--json"]
     before = spent()
-    return json.loads(subprocess.check_output(command, env=clean_environ())), spent() - before
+    return json.loads(subprocess.check_output(command, env=clean_environ(), cwd=lab.folder)), spent() - before

@@ -46,6 +46,8 @@ class Query(NamedTuple):
     user: str | None = None
     # All the names of one model.
     models: frozenset[str] | None = None
+    # What the rows will be searched for. It only spares adding up those that cannot match.
+    sought: str = ""
 
     def whole_months(self, today: date) -> Iterator[Period]:
         """The months that the query covers from their first day to their last, or to today."""

@@ -170,7 +170,7 @@ class Meter:
 def _on(key: Key, charges: tuple[Charge, ...]) -> int:
     counter, total = key.counter, 0
     for model, spend in charges:
-        if counter.scope.covers_model(model):
+        if not counter.scope.models or counter.scope.covers_model(model):
             total += spend.on(counter)[0]
     return total
 

@@ -1,18 +1,23 @@
 """From a line of the log back to the question that it records."""
 
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pdp.core.errors import Invalid
 from pdp.core.metering.calls import MAX_AMOUNT, Request, Usage
 from pdp.core.prices import Price, Tokens
 from pdp.core.snapshot import Snapshot
+from pdp.core.tuples import maker
 from pdp.engine import meter_wire
 from pdp.engine.records import DecisionRecord
 from pdp.v1 import decision_pb2, meter_pb2
 
 _AMOUNTS = set(meter_pb2.Usage.DESCRIPTOR.fields_by_name)
 _KINDS = _AMOUNTS - {"tokens", "micro_usd"}
+_NONE_OF_ANY_KIND = dict.fromkeys(_KINDS, 0)
+_kinds_in = itemgetter(*(kind if kind in _KINDS else f"{kind}_tokens" for kind in Tokens._fields))
+_tokens, _whole_usage = maker(Tokens), maker(Usage)
 # Envoy's ext_authz, which never sees a response.
 _NEVER_SETTLES = "Check"
 
@@ -109,12 +114,5 @@ def _usage(amounts: dict[str, int], model: str, tier: str) -> Usage:
             raise Invalid("not an amount of usage")
     get, kinds = amounts.get, None
     if not _KINDS.isdisjoint(amounts):
-        kinds = Tokens(
-            get("input_tokens", 0),
-            get("cache_read_tokens", 0),
-            get("cache_write_tokens", 0),
-            get("output_tokens", 0),
-            get("cache_write_1h_tokens", 0),
-            get("web_searches", 0),
-        )
-    return Usage(model, get("micro_usd"), get("tokens"), kinds, tier)
+        kinds = _tokens(_kinds_in(_NONE_OF_ANY_KIND | amounts))
+    return _whole_usage((model, get("micro_usd"), get("tokens"), kinds, tier))

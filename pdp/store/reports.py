@@ -4,6 +4,7 @@ A report is read a few days at a time, each in a short transaction of its own. S
 a slow reader holds no connection, and memory does not grow with the number of days.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from functools import partial
@@ -20,6 +21,7 @@ from sqlalchemy import (
     false,
     func,
     literal_column,
+    or_,
     select,
 )
 
@@ -67,10 +69,17 @@ def _summed(query: Query, amounts: Sequence[str], *before: ColumnElement[Any]) -
     split = {name: table.c[column] for name, column in _NAME_COLUMNS.items() if name in query.by}
     names: list[ColumnElement[Any]] = [split.get(name, literal_column("''")) for name in _NAME_COLUMNS]
     statement = select(*before, *names).where(*_matching(table, query))
+    if "user" in split and query.sought and query.sought.isascii() and query.sought.isprintable():
+        statement = statement.where(or_(*(_may_contain(column, query.sought) for column in split.values())))
     if len(split) == len(table.primary_key):
         return statement.add_columns(*(table.c[amount] for amount in amounts))
     sums = (cast(func.sum(table.c[amount]), BigInteger) for amount in amounts)
     return statement.add_columns(*sums).group_by(*split.values()).having(func.count() > 0)
+
+
+def _may_contain(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """Databases fold only ASCII as Python does, so any other name is kept."""
+    return column.regexp_match(f"(?i){re.escape(text)}|[^ -~]")
 
 
 def _table_for(query: Query) -> Table:

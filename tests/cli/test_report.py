@@ -15,7 +15,7 @@ from pdp.core.spreadsheet import name_in
 from pdp.v1 import admin_pb2
 from pdp.v1 import reports_pb2 as pb
 from tests.support.admin import admin_cli, pdp, sql
-from tests.support.reports import csv_rows, report
+from tests.support.reports import csv_rows, report, spend
 
 TODAY = date(2026, 12, 25)
 ODD_NAMES = ["=1+1", 'a,b "c"', "Zoë 研究;=2", "+49 30", "@SUM(A1)", "-2", "'=quoted", "(unattributed)"]
@@ -77,6 +77,19 @@ def test_an_adjustment_is_under_its_team_and_only_in_whole_months(company):
     assert unattributed() == unattributed("--team", "mobile") == [("mobile", "(unattributed)", "1.000001")]
     for options in (["--team", "research"], ["--user", "chen"], ["--to", "2026-12-24"], ["--month", "2026-11"]):
         assert unattributed(*options) == []
+
+
+def test_a_search_ignores_case_in_any_script_and_takes_marks_as_text(start, database_url):
+    sidecar = start(database=database_url)
+    for user in ("Strauß", "ÉVA", "a.b(c)", "a-b\\c", "Kim"):
+        spend(sidecar, 1, "ml", user)
+
+    def found(search):
+        return [row.user for row in report(sidecar.admin, "team", "user", view=pb.View(search=search)).rows]
+
+    searches = {"USS": "Strauß", "év": "ÉVA", ".B(": "a.b(c)", "b\\": "a-b\\c", " kI ": "Kim"}
+    assert {search: found(search) for search in searches} == {search: [user] for search, user in searches.items()}
+    assert (len(found("ML")), found("%"), found("[a-z]")) == (5, [], [])
 
 
 def test_filters_select_the_records_that_sql_does(company):

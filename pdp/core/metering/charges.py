@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pdp.core.counters import Counter, Unit
 from pdp.core.metering.calls import MAX_AMOUNT, Estimate, Model, Usage
 from pdp.core.prices import Price, Tokens
+from pdp.core.tuples import maker
 
 _NO_TOKENS = Tokens()
 
@@ -46,6 +47,9 @@ class Spend(NamedTuple):
 class Charge(NamedTuple):
     model: str
     spend: Spend
+
+
+_spend, _model_charge = maker(Spend), maker(Charge)
 
 
 class Pricing(NamedTuple):
@@ -95,8 +99,8 @@ def _charge(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: 
     counted, estimated_tokens = _real_or_estimated(counted, most.counted, guessed)
     tokens = most.tokens if tokens is None else tokens
     recorded = kinds.input, kinds.cache_read, kinds.cache_write + kinds.cache_write_1h, kinds.output
-    spend = Spend(requests, *recorded, tokens, micro_usd, estimated_micro_usd, estimated_tokens, counted)
-    return Charge(model.name, spend)
+    spend = _spend((requests, *recorded, tokens, micro_usd, estimated_micro_usd, estimated_tokens, counted))
+    return _model_charge((model.name, spend))
 
 
 def _real_or_estimated(reported: int | None, reserved: int, guessed: bool) -> tuple[int, int]:

@@ -32,7 +32,10 @@ class Claim(NamedTuple):
     share: int
 
     def amount(self, request: Request) -> int:
-        amount = reservation(self.key.counter, request.models, request.estimates)
+        if len(request.models) == 1 and not self.key.counter.scope.models:
+            amount = request.estimates[0].shares()[self.share]
+        else:
+            amount = reservation(self.key.counter, request.models, request.estimates)
         if self.is_rate and self.limit and amount > self.limit.value:
             # Only its input must fit. Half a bucket stands for the output, so that it need not wait for a full one.
             inputs = [Estimate(counted=each.counted - each.output) for each in request.estimates]

@@ -24,7 +24,7 @@ _ROWS_A_MESSAGE = 1000
 class ReportCalls(Calls):
     @for_viewers
     def ReportUsage(self, request: pb.ReportUsageRequest, actor: Actor) -> pb.ReportUsageResponse:
-        query = self._query_of(request.query, actor)
+        query = self._query_of(request.query, actor)._replace(sought=request.view.search.strip())
         view, total = View[Row](request.view, _ORDERS, "-micro_usd", _MAX_OFFSET), Row()
         for rows, _ in batches(self._database, query, self._today):
             total = reports.total([total, *view.add(rows, _names)])
