@@ -145,6 +145,8 @@ def _settings(sockets: Iterable[socket.socket]) -> h2corn.Config:
         h2_initial_stream_window_size=256 * 1024,
         # A gateway keeps its connections. Closing an idle one races with its next request.
         timeout_keep_alive=0,
+        # Over HTTP/1.1 this one also runs while a connection is idle.
+        timeout_request_header=0,
         timeout_graceful_shutdown=limits.GRACE_SECONDS,
     )
 

@@ -1,3 +1,4 @@
+import socket
 import stat
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
@@ -222,3 +223,10 @@ def test_a_dropped_connection_is_not_logged_as_a_fault(start, capfd):
                 client.read()
     sidecar.stop()
     assert '"event":"failed"' not in capfd.readouterr().err
+
+
+def test_no_timeout_closes_an_idle_connection():
+    """By its settings, since h2corn's clock cannot be moved."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        settings = listener._settings([listening])
+    assert (settings.timeout_keep_alive, settings.timeout_request_header) == (0, 0)
