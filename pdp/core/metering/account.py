@@ -167,9 +167,10 @@ class Account:
         self._pace.took(amount, self._reserved)
         if not (answer := self._answer):
             return None
-        if self._ask_below is not None and self._free < self._ask_below:
+        delay = self._delay_to_restate(answer)
+        if delay != 0 and self._ask_below is not None and self._free < self._ask_below:
             return top_up_delay(self._pace.takes, now - answer.heard_at)
-        return self._delay_to_restate(answer)
+        return delay
 
     def charge(self, released: int, amount: int, estimated: int) -> float | None:
         self._reserved -= released
@@ -191,6 +192,10 @@ class Account:
         # Near the cap, others may need what is free here, and to know what was really spent.
         is_near_its_cap = self._free * SPARE_SHARE > 2 * room or pace.typical * SPARE_SHARE > room
         return SOON_SECONDS if is_low or is_near_its_cap or pace.used_at is None else None
+
+    def assume(self, money_share: float, token_share: float) -> None:
+        """The likely shares of its last caller's team and model, for a counter that has no history of its own."""
+        self._pace.assume(money_share if self.key.counter.unit is Unit.MICRO_USD else token_share)
 
     def owe(self, amount: int) -> None:
         """Usage that another process left unreported."""
@@ -240,7 +245,7 @@ class Account:
             self._interval * LIFETIME_INTERVALS,
             check,
             self._pace.is_shared,
-            self._likely_owed(waiting, value),
+            self._likely_owed(value),
         )
 
     def granted(self, request: LeaseRequest, grant: LeaseGrant, sent_at: float, now: float) -> None:
@@ -301,11 +306,14 @@ class Account:
             return Spare()
         return self._pace.spare(self._limit, waiting, is_quiet=not self._pace.was_used_since(now - self._interval))
 
-    def _likely_owed(self, waiting: Sequence[int], cap: int) -> int:
-        """If this renewal is its last: what is settled, open or waiting, and what it will probably start next."""
+    def _likely_owed(self, cap: int) -> int:
+        """If this renewal is its last: what is settled or open, and a little for what it will start next.
+
+        A call that waits is left out, since another limit may refuse it. Once admitted, it has the amount restated.
+        """
         if not self.key.period:  # A slot is not spent.
             return 0
-        open_calls = round((self._reserved + sum(waiting)) * self._pace.likely_share)
+        open_calls = round(self._reserved * self._pace.likely_share)
         return self._unreported + open_calls + min(self._pace.recent_spend, cap // _OWED_TOLERANCE) // 2
 
     def _delay_to_restate(self, answer: _Answer) -> float | None:

@@ -11,7 +11,6 @@ from pdp.core.metering.calls import Estimate, Now, Request, Tab, Usage, reservat
 from pdp.core.metering.charges import Charge, Pricing, charges_for
 from pdp.core.metering.claims import Claim, Plan, Planner, is_turn, widened
 from pdp.core.metering.fitting import reserved_by
-from pdp.core.metering.likely import LikelyShares
 from pdp.core.metering.shares import Gauge, Shares
 from pdp.core.metering.tickets import CORRECTABLE_SECONDS, OPEN_SECONDS, Signer, Ticket
 from pdp.core.snapshot import Snapshot
@@ -33,7 +32,7 @@ class OpenCalls:
         self._drawn: dict[str, list[Take]] = {}
         # For an open ticket, what its provider has reported. The journal has a reservation that covers it.
         self._known: dict[str, Estimate] = {}
-        self.likely = LikelyShares()
+        self._likely = shares.likely
         # No ticket lapses before this.
         self._lapses_at = -inf
 
@@ -78,7 +77,7 @@ class OpenCalls:
             self._correct_rates(tab, drawn, charges, moment)
         self._known.pop(ticket_id, None)
         if not guessed:
-            self.likely.learn(tab, ticket.estimates, charges)
+            self._likely.learn(tab, ticket.estimates, charges)
         if reference:
             self._shares.schedule.ask((), moment)
         return tab, charges
@@ -147,7 +146,7 @@ class OpenCalls:
 
     def _likely_charges(self, ticket_id: str) -> tuple[Charge, ...]:
         ticket, known = self._books.tickets[ticket_id], self._known.get(ticket_id)
-        return self._books.so_far.get(ticket_id) or self.likely.charges(ticket.tab, ticket.estimates, known)
+        return self._books.so_far.get(ticket_id) or self._likely.charges(ticket.tab, ticket.estimates, known)
 
     def _start_leases(self, plan: Plan, now: float) -> None:
         """Other sidecars see what this one has reserved only in its leases."""

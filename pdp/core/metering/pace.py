@@ -54,6 +54,10 @@ class Pace:
             self._released = self._released * _KEPT + reservation
             self.likely_share = self._charged / self._released if self._charged < self._released else 1.0
 
+    def assume(self, likely_share: float) -> None:
+        if not self._released:
+            self.likely_share = likely_share
+
     def answered(self, others_are_at_it: bool) -> None:
         self.takes = 0
         if others_are_at_it:

@@ -14,6 +14,7 @@ from pdp.core.metering.calls import Key, Now, reservation
 from pdp.core.metering.claims import Claim, Plan, Planner
 from pdp.core.metering.fit import SOON_SECONDS, Figures
 from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Batch, Counting, Grants, Renewal
+from pdp.core.metering.likely import LikelyShares
 from pdp.core.metering.rates import RateShare
 from pdp.core.metering.schedule import HEARTBEAT_SECONDS, RETRY_SECONDS, Schedule
 from pdp.core.rules import DEFAULT_RENEW_SECONDS
@@ -36,6 +37,7 @@ class Shares:
     def __init__(self, books: Books, planner: Planner) -> None:
         self.accounts: dict[Key, Account] = {}
         self.slices: dict[Key, RateShare] = {}
+        self.likely = LikelyShares()
         # For the next renewal, so that neither a session's counters nor its stop is forgotten while it still calls.
         self.sessions_seen: set[SessionName] = set()
         self.schedule = Schedule(phase=crc32(books.holder_id.encode()) / 2**32)
@@ -175,6 +177,8 @@ class Shares:
                 slices[key] = self.slices[key].request(waiting.get(key, ()), moment, self.cut_off)
             elif (account := self.accounts.get(key)) and account.needs_renewals:
                 self._follow_policy(account, snapshot, now)
+                if account.plan and account.plan.tab.models:
+                    account.assume(*self.likely.of(account.plan.tab))
                 leases[key] = account.request(waiting.get(key, ()), moment, self.cut_off)
                 schedule.repeat(account.renews_every, moment)
         self.sent_at = moment

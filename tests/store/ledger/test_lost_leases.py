@@ -55,6 +55,24 @@ def test_real_usage_replaces_the_charge_once(lost, close, balance, comes_back):
         assert balance(ML)[:4] == balance(COMPANY)[:4] == (1_000_140, 0, 0, 0)
 
 
+def test_a_call_that_waited_and_was_refused_is_never_charged(fleet_under, close, balance):
+    fleet = fleet_under(policy("ml", usd(250), usd(5, per="user"), team="ml"))
+    assert fleet.nodes[0].admit(user="kim", micro_usd=6_000_000).http_status == 402
+    fleet.clock.advance(200)
+    close()
+    assert balance(ML)[:4] == (0, 0, 0, 0)
+
+
+def test_a_new_counter_is_charged_at_the_likely_share_of_its_team_and_model(fleet_under, close, balance):
+    fleet = fleet_under(policy("ml", usd(50, per="user"), team="ml"))
+    node = fleet.nodes[0]
+    node.settle(node.admit(user="ana", micro_usd=5_000_000), micro_usd=500_000)
+    assert node.admit(user="kim", micro_usd=5_000_000).allowed
+    fleet.clock.advance(200)
+    close()
+    assert balance(money(team="ml", user="kim"))[:4] == (500_000, 500_000, 0, 0)
+
+
 def test_a_lease_that_owes_nothing_leaves_no_row_and_one_that_never_said_stays(fleet_under, close, database_url):
     fleet = fleet_under(*LIMITS)
     fleet.nodes[0].settle(fleet.nodes[0].admit(micro_usd=1000), micro_usd=0)
