@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pdp.authoring.diff import Diff
 from pdp.core import access
-from pdp.core.bounds import candidates_for
+from pdp.core.bounds import candidates_for, counter_for
 from pdp.core.counters import Counter, Unit, Window, dollars
 from pdp.core.limits import Limit, in_force, smallest, smallest_blocking
 from pdp.core.names import person, quoted, suggestion
@@ -223,13 +223,13 @@ class _Budgets:
         caller = _caller(self._sides[1], team, user)
         counters = []
         for measure in self.measures:
-            counter = measure.counter(caller.team, caller.user)
+            counter = counter_for(measure, caller)
             # A group's pool counts its members only. Any other counter counts every call in its scope.
             if counter.scope.covers_model(model) and (measure in after or not measure.group):
                 counters.append(counter)
                 was, now = (_thresholds(in_force(side.get(measure, ()))) for side in (before, after))
                 self._changed.update((counter, *limit) for limit in now - was)
-        return counters
+        return list(dict.fromkeys(counters))
 
 
 def _thresholds(limits: list[Limit]) -> set[tuple[int, bool]]:

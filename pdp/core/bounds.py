@@ -55,19 +55,28 @@ def bounds_for(snapshot: Snapshot, caller: Caller, model: str | None) -> tuple[B
         *snapshot.member_measures,
         *(measure for measure, candidates in named.items() if any(each.limits for each in candidates)),
     }
-    bounds = []
+    bounds: dict[Counter, Bound] = {}
     for measure in sorted(counted, key=_order):
         if measure.by_session and not caller.session:
             continue
-        counter = measure.counter(caller.team, caller.user, caller.tags, caller.session)
+        counter = counter_for(measure, caller)
         if (model is None or counter.scope.covers_model(model)) and snapshot.deployment.enforces.issuperset(
             measure.needs
         ):
             limits = in_force(named.get(measure, ()))
+            if same := bounds.get(counter):
+                limits = [*limits, *filter(None, (same.limit, same.warn))]
             warn = smallest(limits)
             bound = Bound(counter, smallest_blocking(limits) or warn, warn)
-            bounds.append(bound if measure.by_user or measure.tags else _shared(bound))
-    return tuple(bounds)
+            bounds[counter] = bound if measure.by_user or measure.tags else _shared(bound)
+    return tuple(bounds.values())
+
+
+def counter_for(measure: Measure, caller: Caller) -> Counter:
+    """Callers with no user are one user within each team, so that no team can spend what another has."""
+    if measure.by_user and caller.team and not caller.user:
+        measure = measure._replace(by_team=True)
+    return measure.counter(caller.team, caller.user, caller.tags, caller.session)
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from math import ceil, inf
 from typing import NamedTuple
 
 from pdp.core.access import Reason, Verdict
-from pdp.core.bounds import candidates_for
+from pdp.core.bounds import candidates_for, counter_for
 from pdp.core.caps import CapVerdict
 from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.errors import Invalid
@@ -251,12 +251,17 @@ def _releases(trial: Trial, state: LimitState) -> Iterator[WayPast]:
 
 def _lasting(trial: Trial, state: LimitState) -> Iterator[WayPast]:
     """Every limit on the counter that is too low, each where it is written."""
-    measure, value, steps = Measure.of_counter(state.counter), _enough(trial, state), []
-    candidates = candidates_for(trial.snapshot, trial.request.caller).get(measure, ())
-    too_low = [limit for limit in in_force(candidates) if limit.blocks and limit.value < value]
-    if any(trial.override_named(limit.source) for limit in too_low):
+    caller, value, steps = trial.request.caller, _enough(trial, state), []
+    too_low = [
+        (measure, limit)
+        for measure, candidates in candidates_for(trial.snapshot, caller).items()
+        if counter_for(measure, caller) == state.counter
+        for limit in in_force(candidates)
+        if limit.blocks and limit.value < value
+    ]
+    if any(trial.override_named(limit.source) for _, limit in too_low):
         return
-    for limit in too_low:
+    for measure, limit in too_low:
         text = f"Raise the {state.counter.describe(limit.value)} to {measure.unit.show(value)} for good"
         if limit.source.startswith("policy:"):
             steps.append(Step(f"{text}, in rule {limit.source.removeprefix('policy:')} at {limit.location}."))

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness.policies import allow, deny, policy, usd
+from harness.policies import allow, deny, policy
 from tests.support.admin import admin_cli, audit
 from tests.support.keys import listed_keys
 
@@ -94,13 +94,6 @@ def test_a_key_that_is_pasted_as_a_name_is_neither_stored_nor_shown(sidecar):
     ):
         said = cli("keys", *words, f" {key}", fails=2)
         assert "holds a key itself" in said and key not in said
-
-
-def test_a_key_with_no_user_is_told_of_a_budget_that_other_teams_can_spend(start):
-    sidecar = start([policy("all", usd(50, "Day", per="user"), everyone=True)], teams={"web": {}})
-    warning = "shares the daily budget of $50.00 for all callers with no user with other teams"
-    for flags, warns in (((), True), (("--user", "ci"), False), (("--acts-for-users",), False)):
-        assert (warning in sidecar.cli("keys", "create", "--team", "web", *flags).stderr) == warns
 
 
 @pytest.mark.parametrize("form", SAME_PEOPLE)

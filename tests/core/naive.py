@@ -76,6 +76,11 @@ class Naive:
             if kept:
                 hard = [value for value, blocks in kept if blocks]
                 found[counter] = min(hard or [value for value, _ in kept]), bool(hard), min(kept)[0]
+        # Callers with no user are counted team by team, under the team's limits and the wider ones.
+        for counter in [each for each in found if each[:2] == (None, "") and caller["team"]]:
+            both = [found.pop(counter), *filter(None, [found.get(own := (caller["team"], *counter[1:]))])]
+            value, blocks, _ = min(both, key=lambda limit: (not limit[1], limit[0]))
+            found[own] = value, blocks, min(least for _, _, least in both)
         return found
 
     def is_in_scope(self, counter, caller, model):

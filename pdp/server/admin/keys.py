@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from pdp.core.access import identify
-from pdp.core.bounds import bounds_for
 from pdp.core.counters import Scope
 from pdp.core.errors import Forbidden, Invalid, NotFound, Unavailable
 from pdp.core.keys import MAX_KEYS_AT_ONCE, PREFIX, ApiKey, not_a_secret
@@ -38,7 +36,7 @@ class KeyCalls(AdminCalls):
         made = self._change_keys(lambda connection: keys.create(connection, actor.subject, drafts))
         return pb.CreateKeysResponse(
             keys=[pb.CreatedKey(key=secret, details=self._key_message(record)) for secret, record in made],
-            warnings=islice(chain(self._doubts(request.keys), self._shared_limits(drafts)), _MOST_WARNINGS),
+            warnings=islice(self._doubts(request.keys), _MOST_WARNINGS),
         )
 
     @for_people
@@ -120,16 +118,6 @@ class KeyCalls(AdminCalls):
         for group, origin in {group: each.origin for each in reversed(asked) for group in each.groups}.items():
             if group not in declared:
                 yield _from(origin, f"the config declares no group {quoted(group)}{suggestion(group, declared)}")
-
-    def _shared_limits(self, drafts: Sequence[KeyRecord]) -> Iterator[str]:
-        """Callers with no user count as one user, even across teams, and could spend each other's budget."""
-        snapshot = self._state.holder.snapshot
-        for team in sorted({key.team for key, *_ in drafts if not (key.user or key.acts_for_users)}):
-            for counter, limit, _ in bounds_for(snapshot, identify(snapshot, team, ""), None):
-                if limit and limit.blocks and (counter.scope.team, counter.scope.user) == (None, ""):
-                    shared = f"shares the {counter.describe(limit.value)} with other teams"
-                    yield f"a key of team {quoted(team)} has no user, so it {shared}; give it a user of its own"
-                    break
 
     def _key_message(self, record: KeyRecord) -> pb.ApiKey:
         key = record.key
