@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from pdp.config import Config, read_config
+from pdp.config.providers import routing_to, upstreams
 from pdp.core.catalog import Catalog
 from pdp.core.index import FileRules, index_files
 from pdp.core.names import quoted, suggestion
 from pdp.core.reindex import reindexed
+from pdp.core.routing import Routing
 from pdp.core.rules import Dimension, Per, Policy, location
 from pdp.policy.child import parse_all, parse_all_in_child
 from pdp.policy.problems import FilesRefused, Problem
@@ -29,9 +31,10 @@ class PolicySet:
     policies: Sequence[Policy]
     config: Config
     warnings: Sequence[Problem]
+    routing: Routing
 
     def index(self) -> FileRules:
-        return self._index(self.policies, self.config.catalog())
+        return self._index(self.policies, self.config.catalog(self.routing))
 
     def index_after(self, before: "PolicySet", its_rules: FileRules) -> FileRules:
         """The same, in time that depends on what has changed."""
@@ -85,6 +88,7 @@ class Loader:
         self._parsed: dict[str, _Parsed] = {}
         self._config: tuple[Identity | None, Config] = None, Config()
         self._in_force: set[str] = set()
+        self._routing: Routing | None = None
 
     def scan(self) -> Scan:
         return scan(self._paths, self._config_file)
@@ -117,7 +121,9 @@ class Loader:
                 problems += [Problem(path, 0, message) for path in self._paths]
         if problems:
             raise FilesRefused(problems)
-        return PolicySet(policies, self._config[1], warnings)
+        # Calls go to the same providers until a restart, whatever the config says by then.
+        self._routing = self._routing or routing_to(upstreams(self._config[1].providers))
+        return PolicySet(policies, self._config[1], warnings, self._routing)
 
     def mark_in_force(self) -> None:
         """Note that the last load is being served, so that emptying one of its files is a bad edit."""

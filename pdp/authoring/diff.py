@@ -159,9 +159,10 @@ def _aliases(before: Catalog, after: Catalog) -> Iterator[SettingChange]:
 
 
 def _counted_models(before: Snapshot, after: Snapshot) -> Iterator[SettingChange]:
-    """An alias or a pricedAs decides which limits count a name, though no limit is edited."""
+    """An alias, a pricedAs or a provider's list decides which limits count a name, though no limit is edited."""
     old, new = before.catalog, after.catalog
     names = {*old.changed_aliases(new), *(name for name, _ in old.priced_as.items() ^ new.priced_as.items())}
+    names |= old.routing.changed_entries(new.routing)
     if not names:
         return
     lists = [{each.measure.models for each in side.candidates(limited(side))} for side in (before, after)]

@@ -75,9 +75,16 @@ class SpellingClasses:
             entries |= {NamedModel(name, "itself"), NamedModel(name, "any_spelling")}
         repriced = old.catalog.priced_as.items() ^ new.catalog.priced_as.items()
         entries |= {NamedModel(name, "any_spelling") for name, _ in repriced}
+        # A rule that names a host also covers the names that go to it, so those must be told apart too.
+        routed = {*old.catalog.routing.providers, *new.catalog.routing.providers}
+        hosted = [name for name, covers in entries if covers == "any_spelling" and "/" in name]
+        routed = {*routed, *(name.partition("/")[2] for name in hosted)} - {""} if routed and hosted else set()
+        if old.catalog.routing.changed_entries(new.catalog.routing):
+            entries |= {NamedModel(name, "any_spelling") for name in routed}
         shared = Catalog(
             dict(old.catalog.aliases.items() & new.catalog.aliases.items()),
             dict(old.catalog.priced_as.items() & new.catalog.priced_as.items()),
+            routing=old.catalog.routing.shared_with(new.catalog.routing),
         )
         index, sides = (
             _Entries(entries),
@@ -86,7 +93,9 @@ class SpellingClasses:
         self.coverings: dict[Signature, list[Covering]] = {}
         self._under: dict[NamedModel, set[Signature]] = defaultdict(set)
         wide = {name for name, covers in entries if covers == "any_spelling"}
-        for name in examples({entry.name for entry in entries}, {*wide, *shared.aliases, *shared.priced_as}):
+        for name in examples(
+            {entry.name for entry in entries}, {*wide, *shared.aliases, *shared.priced_as, *routed}
+        ):
             if (signature := index.covering(name, shared)) not in self.coverings:
                 self.coverings[signature] = [_split(lists.covering(name, side.catalog)) for lists, side in sides]
                 for entry in signature:

@@ -35,6 +35,7 @@ from pdp.core.limits import Team
 from pdp.core.models import resolve_aliases
 from pdp.core.names import quoted
 from pdp.core.prices import Price
+from pdp.core.routing import NO_ROUTING, Routing
 from pdp.core.rules import Dimension
 from pdp.core.serving import check_overrides
 from pdp.core.tags import MAX_TAGS, TagRules
@@ -129,9 +130,9 @@ class Config(Strict):
     def aliases(self) -> dict[str, str]:
         return resolve_aliases({name: entry.aliases for name, entry in self.models.items()})
 
-    def catalog(self) -> Catalog:
+    def catalog(self, routing: Routing = NO_ROUTING) -> Catalog:
         priced_as = {name: entry.priced_as for name, entry in self.models.items() if entry.priced_as}
-        return Catalog(self.aliases(), priced_as)
+        return Catalog(self.aliases(), priced_as, routing=routing)
 
     def prices(self) -> dict[str, Price | str]:
         return resolve_prices(self.models, self.aliases())

@@ -1,7 +1,7 @@
 """The config's providers: where each is, and which APIs and models it serves."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,6 +12,7 @@ from pdp.core.errors import Invalid
 from pdp.core.models import MAX_MODELS, check_entry
 from pdp.core.names import quoted, suggestion
 from pdp.core.providers import Contract
+from pdp.core.routing import Routing
 from pdp.policy.fields import Name, Strict
 from pdp.policy.validation import FieldPath
 
@@ -95,6 +96,13 @@ def upstreams(providers: Mapping[str, ProviderEntry]) -> list[Upstream]:
     """A model that an entry lists is taken out of every well-known provider's defaults."""
     listed = {model for entry in providers.values() for model in entry.models}
     return [upstream_of(name, entry, listed) for name, entry in providers.items() if entry.is_routed]
+
+
+def routing_to(providers: Sequence[Upstream]) -> Routing:
+    return Routing(
+        {entry: each.name for each in providers for entry in each.models},
+        {each.name: urlsplit(each.url).hostname or "" for each in providers},
+    )
 
 
 def upstream_of(name: str, entry: ProviderEntry, taken: Collection[str] = ()) -> Upstream:

@@ -7,6 +7,7 @@ from itertools import product
 from pdp.core.errors import Invalid
 from pdp.core.hosts import HOSTS, PUBLIC_LINE, place_of
 from pdp.core.names import check_name
+from pdp.core.routing import NO_ROUTING, Routing
 from pdp.core.spellings import LATEST, REMEMBERED_NAMES, Parts, parts_of, released_as, respelled, undated
 
 MAX_STANDS_FOR = 256
@@ -24,15 +25,19 @@ class ResolvedModel(str):
     marks: frozenset[str]
     # A prefix restricts it if one of these begins with one of the prefix's `stems_of`.
     stems: tuple[str, ...]
-    # The other names that it is restricted as, by the gateway's word or the config's.
+    # The other names that it is restricted as, by the gateway's word or the config's, or for its provider.
     also: tuple[str, ...]
 
 
 class Catalog:
     def __init__(
-        self, aliases: Mapping[str, str], priced_as: Mapping[str, str] | None = None, declared: Iterable[str] = ()
+        self,
+        aliases: Mapping[str, str],
+        priced_as: Mapping[str, str] | None = None,
+        declared: Iterable[str] = (),
+        routing: Routing = NO_ROUTING,
     ) -> None:
-        self.aliases, self.priced_as = aliases, priced_as or {}
+        self.aliases, self.priced_as, self.routing = aliases, priced_as or {}, routing
         self._rows = _rows_of(declared, aliases)
         # The config's models that another spelling of an alias, or of a name with pricedAs, may mean.
         self._meant: dict[str, list[str]] = {}
@@ -56,18 +61,25 @@ class Catalog:
     def changed_aliases(self, other: "Catalog") -> list[str]:
         return sorted({alias for alias, _ in self.aliases.items() ^ other.aliases.items()})
 
-    def _requested(self, name: str, stands_for: tuple[str, ...] = (), field: str = "model") -> ResolvedModel:
+    def _requested(
+        self, name: str, stands_for: tuple[str, ...] = (), field: str = "model", provider: str = ""
+    ) -> ResolvedModel:
         """`resolve`, for names that a request brings, and that may be no names at all."""
         if len(stands_for) > MAX_STANDS_FOR:
             raise Invalid(f"stands_for has {len(stands_for):,} entries; the limit is {MAX_STANDS_FOR}")
         others = tuple(check_name(each, "stands_for") for each in stands_for)
-        return self._resolve(check_name(name, field), others)
+        return self._resolve(check_name(name, field), others, provider)
 
-    def _resolve(self, name: str, stands_for: tuple[str, ...] = ()) -> ResolvedModel:
+    def _resolve(self, name: str, stands_for: tuple[str, ...] = (), provider: str = "") -> ResolvedModel:
+        """With no `provider`, it is served by the one that `pdp gateway` would send it to."""
         model = ResolvedModel(self.unaliased(name))
         model.parts = parts_of(str(model))
         model.granted_as = (str(model), *undated(str(model)))
         names = self._restricted_as([str(model), *map(self.unaliased, stands_for)])
+        if provider := provider or self.routing.provider_for(name, model.granted_as):
+            # A rule on openai/* binds a plain gpt-5 that OpenAI serves.
+            hosted = (f"{host}/{model}" for host in self.routing.hosts_of(provider) if host != model.parts.host)
+            names += [each for each in hosted if each not in names]
         model.also = tuple(names[1:])
         model.marks = frozenset(mark for each in names for mark in _marks(each))
         model.stems = tuple({stem for each in names for stem in _stems(each)})

@@ -152,6 +152,7 @@ def index_files(
         digest=policy_digest
         + digest_of(dict(catalog.aliases), dict(groups))
         + sum(digest_of("priced as", *pair) for pair in catalog.priced_as.items())
+        + sum(digest_of("route", *pair) for pair in catalog.routing.providers.items())
         + sum(digest_of("price", model, price) for model, price in prices.items())
         + (digest_of("tags", tags) if tags.declared else 0)
         + (digest_of("ids", ids_by_team) if ids_by_team else 0)

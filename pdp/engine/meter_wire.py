@@ -84,8 +84,9 @@ def request_of(
             price = price_of(usage)
             free, unpriced = price is not None and price.is_free, unpriced or price is None
         fallback = index > 0 and request.other_models[index - 1].fallback
-        also = catalog.requested(usage.model, stands_for.get(usage.model, ())).also
-        models.append(Model(usage.model, price, free, unpriced, fallback, usage.terms.provider, also))
+        provider = usage.terms.provider
+        also = catalog.requested(usage.model, stands_for.get(usage.model, ()), "model", provider).also
+        models.append(Model(usage.model, price, free, unpriced, fallback, provider, also))
         amounts.append(estimate_of(usage, price, count_cache_reads))
     caller = wire.caller_of(snapshot, request.caller)
     request_id = request.request_id and check_name(request.request_id, "request_id")

@@ -19,8 +19,8 @@ from pdp.live.state import State
 from pdp.store import reports
 from pdp.store.budgets import asserted_groups
 
-# By a scope's team, user and tags: each model, with its money, its tokens and its first day.
-_Recent = dict[tuple[str | None, str | None, Tags], list[tuple[str, int, int, str]]]
+# By a scope's team, user and tags: each model, with its provider, its money, its tokens and its first day.
+_Recent = dict[tuple[str | None, str | None, Tags], list[tuple[str, str, int, int, str]]]
 
 
 def periods_of(day: date) -> list[str]:
@@ -85,10 +85,10 @@ class Budgets:
             scope, unit, window = counter
             # Records do not say who was in a group, so it goes at its average in the period.
             used, first = (so_far, period_of(window, today).first_day) if scope.group else (0, today)
-            for model, micro_usd, tokens, day in (
+            for model, provider, micro_usd, tokens, day in (
                 () if scope.group else recent.get((scope.team, scope.user, scope.tags), ())
             ):
-                if counting.covers(scope, model, scope.tags):
+                if counting.covers(scope, model, provider, scope.tags):
                     used += micro_usd if unit is Unit.MICRO_USD else tokens
                     first = min(first, date.fromisoformat(day))
             paces[counter] = daily_pace(so_far, used, first, now, zone)
@@ -100,16 +100,17 @@ class Budgets:
         if not scopes:
             return found
         teams, users = {scope.team for scope in scopes}, {scope.user for scope in scopes}
-        needed = {"team": teams != {None}, "user": users != {None}, "model": any(scope.models for scope in scopes)}
+        by_model = any(scope.models for scope in scopes)
+        needed = {"team": teams != {None}, "user": users != {None}, "model": by_model, "provider": by_model}
         names, only_team = list(dict(scopes[0].tags)), _only(teams)
         by = (*(name for name in needed if needed[name]), *(TAG_PREFIX + name for name in names))
         query = Query(by, first, last, None if only_team is None else frozenset([only_team]), _only(users))
         counts_reads = self._holder.snapshot.deployment.count_cache_reads
-        for _, team, user, model, _, _, values, micro_usd, tokens, reads, day in self._database.read(
+        for _, team, user, model, provider, _, values, micro_usd, tokens, reads, day in self._database.read(
             partial(reports.metered, query=query)
         ):
             use, user = (
-                (model, micro_usd, tokens if counts_reads else tokens - reads, day),
+                (model, provider, micro_usd, tokens if counts_reads else tokens - reads, day),
                 user if needed["user"] else None,
             )
             tags = tuple(zip(names, values.split("\n"), strict=False))

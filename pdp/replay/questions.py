@@ -44,6 +44,7 @@ class Shape(NamedTuple):
     # For each model: its resolved name, whether the sidecar is to price it, and the price.
     models: tuple[tuple[str, bool, Price | None], ...] = ()
     fallbacks: tuple[bool, ...] = ()
+    provider: str = ""
 
     def caller(self) -> decision_pb2.Caller:
         key = None if self.key_allow is None else decision_pb2.ModelList(models=self.key_allow)
@@ -71,6 +72,7 @@ class Shape(NamedTuple):
             estimate=usages[0] if usages else None,
             other_models=[meter_pb2.ModelUsage(model=m[0], usage=usage, fallback=is_) for m, usage, is_ in others],
             kind=meter_pb2.CallKind.Value(f"CALL_KIND_{self.kind.upper() or 'UNSPECIFIED'}"),
+            provider=self.provider,
             free=self.free,
             unpriced=self.unpriced,
         )
@@ -113,7 +115,7 @@ def of_admit(
     fallbacks = [bool(other.get("fallback")) for other in line["other_models"]] if len(estimates) > 1 else ()
     flags = get("kind", ""), get("free", False), get("unpriced", False)
     settles = knows_usage and line["method"] != _NEVER_SETTLES
-    return (*asked, *flags, settles, tuple(models), tuple(fallbacks)), estimates
+    return (*asked, *flags, settles, tuple(models), tuple(fallbacks), get("provider", "")), estimates
 
 
 def used_of(line: DecisionRecord, aliases: Mapping[str, str]) -> list[Usage]:

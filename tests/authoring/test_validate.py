@@ -138,8 +138,6 @@ WARNINGS = {
         {},
         "- openai/gpt-5",
     ),
-    "denies 'openai/*', which covers only names that say openai/": ([ml(deny("openai/*"))], ROUTED, "- openai/*"),
-    "only names that say groq/: the name 'kimi-k2' is left": ([ml(deny("groq/kimi-k2"))], ROUTED, "- groq/kimi-k2"),
     "from the claim 'sub', but rules name e-mail addresses; set envoy.userClaim": (
         [ml(allow("a"), user="kim@corp.example")],
         TOKENS,

@@ -26,6 +26,7 @@ SIGNING_KEY = ec.generate_private_key(ec.SECP256R1())
 POLICIES = [
     policy("all", usd(100, per="user"), everyone=True),
     policy("web", allow("claude-*", "gpt-*", "gemini-*", "llama-*"), deny(OPUS), team="web"),
+    policy("picky", deny("openai/*", "google/*", "ours/llama-3"), team="picky"),
     policy("poor", usd("0.0001"), team="poor"),
     policy("thrifty", allow(OPUS, HAIKU, GPT), usd("0.0001", models=[OPUS]), team="thrifty"),
 ]
@@ -97,6 +98,15 @@ def received(_everything):
     for mock in _everything.mocks.values():
         mock.reset()
     return lambda: [(name, each) for name, mock in _everything.mocks.items() for each in mock.calls]
+
+
+def test_a_rule_that_names_a_provider_binds_the_plain_names_that_go_to_it(gateway, received):
+    key = bearer(gateway.key(team="picky", user="kim"))
+    assert [call(gateway.url, key, model).status for model in (GPT, GEMINI, "llama-3")] == [403] * 3
+    assert not received()
+    assert [call(gateway.url, key, model).status for model in (HAIKU, "gpt-oss-20b")] == [200] * 2
+    listed = {each["id"] for each in get(gateway.url, key, "/v1/models").json["data"]}
+    assert HAIKU in listed and GPT not in listed
 
 
 def credentials(seen):

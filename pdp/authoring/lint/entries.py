@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 from pdp.authoring.lint.finding import Finding
 from pdp.authoring.setup import Setup
-from pdp.config.providers import upstreams
-from pdp.core.hosts import place_of
 from pdp.core.models import Restriction
 from pdp.core.names import quoted, suggestion
-from pdp.core.providers import provider_of
 from pdp.core.spellings import LATEST, parts_of
 
 # Finding the nearest name compares it with every known one, so a flood of unknown names is cut off.
@@ -72,18 +69,11 @@ def names_left_open(setup: Setup) -> Iterator[Finding]:
     """A restriction on one version, or on a host that callers leave out, misses the name that most of them use."""
     catalog = setup.snapshot.catalog
     restriction = cache(lambda listed: Restriction.of(listed, catalog))
-    # `pdp gateway` finds the provider by itself. Only Bedrock's ids say their host.
-    routed = {provider_of(each.name).kind for each in upstreams(setup.settings.config.providers)} - {"bedrock"}
     for entry in written_entries(setup):
-        if not entry.restricts:
-            continue
-        if entry.name.endswith("*"):
-            host, _, served, *_ = place_of(entry.name.lower())
-            if host in routed and not restriction(entry.restricts).covers(catalog.resolve(served)):
-                yield entry.objection(f"which covers only names that say {host}/: pdp gateway's clients need not")
+        if not entry.restricts or entry.name.endswith("*"):
             continue
         model, version, host, *_ = parts_of(catalog.unaliased(entry.name))
-        one_version, unsaid = version not in ("", LATEST), host in _MAKERS or host in routed
+        one_version, unsaid = version not in ("", LATEST), host in _MAKERS
         if (one_version or unsaid) and not restriction(entry.restricts).covers(catalog.resolve(model)):
             only = "that version" if one_version else f"names that say {host}/"
             yield entry.objection(f"which covers only {only}: the name {quoted(model)} is left open")

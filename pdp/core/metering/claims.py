@@ -129,7 +129,8 @@ class Planner:
     def missed_by(self, entry: UsageKey, snapshot: Snapshot, wall: float) -> list[Key]:
         """The counters that cover this usage now, but did not when its call was admitted."""
         tab, model = entry.tab, snapshot.aliases.get(entry.model, entry.model)
-        models = tab.models if any(each.name == model for each in tab.models) else (_named(snapshot, model),)
+        named = _named(snapshot, model, entry.provider)
+        models = tab.models if any(each.name == model for each in tab.models) else (named,)
         plan = self.plan(snapshot, tab.caller, models, tab.kind, wall)
         if plan.tab is tab and model == entry.model:
             return []
@@ -137,7 +138,7 @@ class Planner:
         covering = (
             Key(counter, period_of(counter.window, day).name)
             for counter, _ in plan.tab.keys
-            if starts_from_records(counter) and counter.scope.covers_model(snapshot.catalog.resolve(model))
+            if starts_from_records(counter) and counter.scope.covers_model(named.restricted)
         )
         return [key for key in covering if key not in counted]
 
@@ -206,7 +207,7 @@ def is_turn(counter: Counter) -> bool:
 
 
 def _named(snapshot: Snapshot, name: str, provider: str = "") -> Model:
-    return Model(name, provider=provider, also=snapshot.catalog.resolve(name).also)
+    return Model(name, provider=provider, also=snapshot.catalog.resolve(name, (), provider).also)
 
 
 def _claim(bound: Bound, models: Sequence[Model], day: date) -> Claim:

@@ -53,7 +53,8 @@ class RecordKey(NamedTuple):
 
     def is_in(self, key: Key) -> bool:
         period = period_named(key.counter.window, key.period)
-        return self.is_during(period) and key.counter.scope.covers(self.team, self.user, self.model, self.tags)
+        model = NO_ALIASES.resolve(self.model, (), self.provider)
+        return self.is_during(period) and key.counter.scope.covers(self.team, self.user, model, self.tags)
 
 
 class Counting(NamedTuple):
@@ -68,9 +69,9 @@ class Counting(NamedTuple):
     def of(cls, snapshot: Snapshot) -> "Counting":
         return cls(snapshot.deployment.count_cache_reads, snapshot.catalog, snapshot.groups.declared)
 
-    def covers(self, scope: Scope, model: str, tags: Tags = ()) -> bool:
+    def covers(self, scope: Scope, model: str, provider: str, tags: Tags) -> bool:
         """A record keeps the name that its model had then, which may since have become an alias."""
-        names = (each.resolve(model) for each in (NO_ALIASES, self.catalog))
+        names = (each.resolve(model, (), provider) for each in (NO_ALIASES, self.catalog))
         return scope.covers_tags(tags) and (not scope.models or any(map(scope.covers_model, names)))
 
 

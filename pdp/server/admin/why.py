@@ -32,7 +32,7 @@ class WhyCalls(AdminCalls):
         for model in sorted(models - {""}):
             response.models.append(answer := access_message(snapshot, caller, model))
             for counter, refusal in refusing_some.items():
-                if answer.allowed and counter.scope.covers_model(model):
+                if answer.allowed and counter.scope.covers_model(snapshot.catalog.resolve(model)):
                     response.models[-1].allowed, response.models[-1].reason = (
                         False,
                         Reason.ValueType(refusal.reason),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pdp.config.providers import ApiName, Upstream
+from pdp.config.providers import ApiName, Upstream, routing_to
 from pdp.core.catalog import ResolvedModel
 from pdp.core.names import quoted
 from pdp.formats.routes import Api, Kind
@@ -45,21 +45,10 @@ class Destination(NamedTuple):
 class ProviderTable:
     def __init__(self, providers: Sequence[Upstream]) -> None:
         self.providers = providers
-        entries = {entry.lower(): provider for provider in providers for entry in provider.models}
-        self._exact = {entry: provider for entry, provider in entries.items() if not entry.endswith("*")}
-        prefixes = [(entry[:-1], provider) for entry, provider in entries.items() if entry.endswith("*")]
-        self._prefixes = sorted(prefixes, key=lambda each: -len(each[0]))
+        self._named, self._routing = {each.name: each for each in providers}, routing_to(providers)
 
     def provider_of(self, name: str, model: ResolvedModel) -> Upstream | None:
-        """The one that lists the model, or else the one with the longest prefix. `name` may be an alias."""
-        for spelling in (name, *model.granted_as):
-            if provider := self._exact.get(spelling.lower()):
-                return provider
-        name, resolved = name.lower(), model.lower()
-        for prefix, provider in self._prefixes:
-            if resolved.startswith(prefix) or name.startswith(prefix):
-                return provider
-        return None
+        return self._named.get(self._routing.provider_for(name, model.granted_as))
 
     def serving(self, head: Head, model: ResolvedModel) -> Upstream | None:
         """The model's provider, if the client could name the model in a call like this one."""

@@ -119,7 +119,8 @@ def _release_estimates(connection: Connection, scope: Scope, month: Period, coun
         else:
             period = period_named(key.counter.window, key.period)
             rows = rows_of.get((counted.team, counted.user), [])
-            rows = [row for row in rows if row.is_during(period) and counting.covers(counted, row.model, row.tags)]
+            rows = [row for row in rows if row.is_during(period)]
+            rows = [row for row in rows if counting.covers(counted, row.model, row.provider, row.tags)]
             amount = min(total.estimated, sum(released[row].on(key.counter)[1] for row in rows))
         found[key] = total._replace(spent=max(0, total.spent - amount), estimated=total.estimated - amount)
     totals.write(connection, found)

@@ -93,7 +93,11 @@ def with_estimates(
         tags[set_id] = (*tags.get(set_id, ()), (name, value))
     rows = connection.execute(select(usage_records).where(wanted, columns.tag_set.in_(tags)))
     found = ((RecordKey._make((*row[: _NAMES - 1], tags[row.tag_set])), _spend(row)) for row in rows)
-    return {key: spend for key, spend in found if not scope.group and counting.covers(scope, key.model, key.tags)}
+    return {
+        key: spend
+        for key, spend in found
+        if not scope.group and counting.covers(scope, key.model, key.provider, key.tags)
+    }
 
 
 def sums(
@@ -157,11 +161,11 @@ def _by_counter(
         if len(rows := list(answer)) > most_rows:
             raise TooSlow("the usage records have too many model names to add up at once")
         for row in rows:
-            number, model, members_team, *values = row[: -len(_SUMS)]
+            number, model, provider, members_team, *values = row[: -len(_SUMS)]
             for key in asked[number].get(tuple(values), ()):
                 scope = key.counter.scope
                 counted_with_the_team = members_team and members_team in counting.groups[scope.group].teams
-                if not counted_with_the_team and counting.covers(scope, model, scope.tags):
+                if not counted_with_the_team and counting.covers(scope, model, provider, scope.tags):
                     found[key] = found.get(key, Spend()).plus(_spend(row))
     for key, spend in found.items():
         if key.counter.unit is Unit.TOKENS:
@@ -212,12 +216,12 @@ def _summing(dialect: str, shape: _Shape) -> Any:
     table = usage_records if by_user else usage_days
     conditions = [table.c.day >= given.c.first_day, table.c.day < given.c.end_day]
     conditions += [table.c[name] == given.c[name] for name, on in (("team", by_team), ("user_name", by_user)) if on]
-    model = table.c.model if by_model else literal_column("''")
+    model = [table.c[name] if by_model else literal_column("''") for name in ("model", "provider")]
     source, values = with_tags(given.join(table, and_(*conditions)), table, tag_names)
     by_members_team = of_members and by_user
     members_team = table.c.team if by_members_team else literal_column("''")
-    query = select(given.c.number, model, members_team, *values, *(func.sum(table.c[name]) for name in _SUMS))
+    query = select(given.c.number, *model, members_team, *values, *(func.sum(table.c[name]) for name in _SUMS))
     query = query.limit(bindparam("most", type_=BigInteger))
     return query.select_from(source).group_by(
-        given.c.number, *[model] * by_model, *[members_team] * by_members_team, *values
+        given.c.number, *model * by_model, *[members_team] * by_members_team, *values
     )

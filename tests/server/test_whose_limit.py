@@ -1,0 +1,64 @@
+"""Which calls a rule binds and counts when they leave out the provider, or the user."""
+
+from harness.policies import allow, deny, policy, save, usd
+from harness.waiting import eventually
+from tests.support.authoring import pdp
+
+PROVIDERS = {
+    "openai": {"url": "http://127.0.0.1:1"},
+    "eu": {"url": "https://acme.openai.azure.com", "api": "azure", "models": ["prod"]},
+}
+
+
+def spend(client, dollars, **call):
+    admission = client.admit(micro_usd=dollars * 10**6, **{"model": "gpt-5", **call})
+    if admission:
+        client.settle(ticket=admission.ticket, micro_usd=dollars * 10**6)
+    return bool(admission)
+
+
+def test_a_deny_of_a_host_binds_the_provider_that_the_gateway_names(start):
+    client = start([policy("p", deny("openai/*"), team="ml")]).client
+    assert client.admit(team="ml", model="gpt-5", provider="api.openai.com").http_status == 403
+    assert client.admit(team="ml", model="gpt-5", provider="azure")
+
+
+def test_a_late_budget_on_a_host_counts_only_what_that_provider_served(start):
+    sidecar = start([policy("p", allow("*"), team="ml")])
+    client = sidecar.client
+    assert spend(client, 3, team="ml", provider="openai") and spend(client, 4, team="ml", provider="azure")
+    save(sidecar.folder / "policies" / "late.yaml", policy("late", usd(5, models=["openai/*"]), team="ml"))
+
+    def used():
+        return [each.used for each in client.standing(team="ml", model="openai/gpt-5").limits]
+
+    eventually(lambda: used() == [3 * 10**6])
+    assert not spend(client, 3, team="ml", provider="openai")
+    assert spend(client, 3, team="ml", provider="azure")
+
+
+def test_explain_and_diff_know_where_the_gateway_sends_a_model(tmp_path):
+    def side(name, *rules, providers=PROVIDERS):
+        save(tmp_path / name / "pdp.yaml", {"policies": "p.yaml", "providers": providers})
+        save(tmp_path / name / "p.yaml", policy("p", allow("gpt-*", "prod"), *rules, team="ml"))
+        return tmp_path / name
+
+    free, bound = side("free"), side("bound", deny("openai/gpt-5", "azure/*"))
+    moved = PROVIDERS | {"ours": {"url": "http://127.0.0.1:1", "api": "openai", "models": ["gpt-5"]}}
+    for model, status in (("gpt-5", 1), ("prod", 1), ("gpt-5-mini", 0)):
+        assert pdp("explain", bound, "--team", "ml", "--model", model).code == status
+    assert pdp("validate", "--strict", side("plain", deny("openai/gpt-5"))).code == 0
+    gains = pdp("diff", bound, free, "--fail-on-widen")
+    assert gains.code == 1 and "gpt-5" in gains.out and "prod" in gains.out
+    rerouted = side("moved", deny("openai/gpt-5", "azure/*"), providers=moved)
+    assert pdp("diff", bound, rerouted, "--fail-on-widen").code == 1
+
+
+def test_callers_with_no_user_cannot_spend_what_another_teams_have(start):
+    everyone = policy("all", usd(50, "Day", per="user", default=True), everyone=True)
+    sidecar = start([everyone, policy("web", usd(80, "Day", per="user"), team="web")])
+    client = sidecar.client
+    assert spend(client, 50, team="web") and not spend(client, 1, team="web")
+    assert spend(client, 50, team="ops") and not spend(client, 1, team="ops")
+    assert spend(client, 50, team="web", user="kim") and not spend(client, 1, team="ops", user="kim")
+    assert "in rule all/r0" in pdp("why", "--server", sidecar.address, "--team", "web", "--usd", "1").out
