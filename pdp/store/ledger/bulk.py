@@ -32,7 +32,8 @@ def source(dialect: str, columns: Sequence[Column[Any]]) -> Subquery:
         rows = "jsonb_array_elements(CAST(:rows AS jsonb))"
     named = ", ".join(f'{field} AS "{each.name}"' for field, each in zip(fields, columns, strict=True))
     described = (column(each.name, each.type) for each in columns)
-    return text(f"SELECT {named} FROM {rows}").columns(*described).subquery("given")
+    # Without the limit PostgreSQL plans for 100 rows, and reads a whole table to find two.
+    return text(f"SELECT {named} FROM {rows} LIMIT :row_count").columns(*described).subquery("given")
 
 
 def among(dialect: str, columns: Sequence[Column[Any]]) -> Any:
@@ -47,7 +48,10 @@ def inserting(statement: Any, dialect: str, table: Table) -> Any:
 
 def run(connection: Connection, statement: Any, rows: Collection[Sequence[Any]], **others: Any) -> Rows:
     """With no rows, nothing is sent."""
-    return send(connection, statement, rows=json.dumps(list(rows), check_circular=False), **others) if rows else ()
+    if not rows:
+        return ()
+    given = json.dumps(list(rows), check_circular=False)
+    return send(connection, statement, rows=given, row_count=len(rows), **others)
 
 
 def send(connection: Connection, statement: Any, **parameters: Any) -> Rows:

@@ -106,12 +106,11 @@ def _summing(dialect: str, now: Any) -> Any:
 @cache
 def _summing_teams(dialect: str) -> Any:
     months = bulk.source(dialect, [Column("month", Text)])
+    of_the_month = IS_A_TEAMS_MONEY & (counters.c.period == months.c.month)
     closed = leases.c.closed, leases.c.boot_id != bindparam("but"), is_lease_of_counter()
-    sums = (
-        select(func.sum(column)).where(IS_A_TEAMS_MONEY, counters.c.period == months.c.month, *more)
-        for column, more in ((counters.c.spent, ()), (counters.c.estimated, ()), (leases.c.likely_owed, closed))
-    )
-    return select(months.c.month, *(each.correlate(months).scalar_subquery() for each in sums))
+    charged = select(func.sum(leases.c.likely_owed)).where(of_the_month, *closed).correlate(months)
+    sums = func.sum(counters.c.spent), func.sum(counters.c.estimated), charged.scalar_subquery()
+    return select(months.c.month, *sums).outerjoin_from(months, counters, of_the_month).group_by(months.c.month)
 
 
 @cache
