@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 _START_SECONDS = 60
 _POLL_SECONDS = 0.05
 # One sidecar cannot keep more of Envoy's threads busy.
-_WORKERS = 2
+_MOST_WORKERS = 2
+_OPEN_CALLS = f"http.{configuration.STAT_PREFIX}.downstream_rq_active"
 # Envoy needs no other secret than the providers' keys, so it is given none, such as the database's URL.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH")
 
@@ -71,7 +72,7 @@ class EnvoyProcess:
             str(os.getpid()),
             self._program,
         ]
-        command += ["--config-path", self._write_configuration(), "--concurrency", str(_WORKERS)]
+        command += ["--config-path", self._write_configuration(), "--concurrency", str(_workers())]
         command += ["--disable-hot-restart", "--log-level", "warn", "--log-format", "%l %v", "--log-format-escaped"]
         command += ["--drain-strategy", "immediate", "--drain-time-s", "0"]
         # In a session of its own, so that Ctrl-C reaches only this process, which lets open calls finish.
@@ -109,7 +110,7 @@ class EnvoyProcess:
 
     @property
     def open_calls(self) -> int:
-        gauge = self._ask("GET", f"/stats?filter=^http.{configuration.STAT_PREFIX}.downstream_rq_active$")
+        gauge = self._ask("GET", f"/stats?filter=^{_OPEN_CALLS}$")
         return int(gauge.rpartition(":")[2] or 0)
 
     def _write_configuration(self) -> str:
@@ -120,6 +121,8 @@ class EnvoyProcess:
             self._config, self.sidecar_address, self._ca_file, str(folder / "secrets.json")
         )
         whole["admin"] = {"address": sockets.address(f"unix:{self._admin_socket}")}
+        # Only this process can read Envoy's statistics, and keeping them takes time from every chunk.
+        whole["stats_config"] = {"stats_matcher": {"inclusion_list": {"patterns": [{"exact": _OPEN_CALLS}]}}}
         whole["node"] = {"id": "gateway", "cluster": "pdp"}  # Envoy wants a name before it follows a file.
         (folder / "envoy.json").write_text(json.dumps(whole))
         return str(folder / "envoy.json")
@@ -143,6 +146,11 @@ class EnvoyProcess:
             connection.request(method, path)
             return connection.getresponse().read().decode()
         return ""
+
+
+def _workers() -> int:
+    """Two on one core would only interrupt each other."""
+    return min(_MOST_WORKERS, len(os.sched_getaffinity(0))) if sys.platform == "linux" else _MOST_WORKERS
 
 
 def _cause(message: str) -> str:
