@@ -31,7 +31,8 @@ _BLOCKS = Waiting.BLOCKS
 class Stream:
     """A streaming RPC. Its handler runs on the event loop, so it must never block.
 
-    The requests end when the client has finished or has gone. However the call ends, the generator is closed.
+    The requests end when the client has finished, and raise if it has gone. However the call ends, the generator
+    is closed.
     """
 
     service: str

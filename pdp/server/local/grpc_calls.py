@@ -1,7 +1,7 @@
 """gRPC calls, as ASGI events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -53,7 +53,7 @@ async def _answer(calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], 
     event = await receive()
     # Nearly always the request comes in one piece, and then it is answered without waiting for its end.
     if (message := framing.whole_message(event.get("body", b""))) is None:
-        async with aclosing(_messages(calls, headers, receive, limits.MAX_REQUEST_BYTES, event)) as messages:
+        async with aclosing(_messages(calls, headers, receive, limits.MAX_REQUEST_BYTES, first=event)) as messages:
             if (message := await anext(messages, None)) is None:
                 raise Failure(Code.UNIMPLEMENTED, f"{method.name} takes one request, and got none")
             if await anext(messages, None) is not None:
@@ -64,7 +64,6 @@ async def _answer(calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], 
 async def _run_stream(
     calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], receive: Receive, send: Send
 ) -> None:
-    await asyncio.sleep(0)  # A call has no task until it first waits, and asyncio.timeout needs one.
     stream, places = calls.streams[path]
     await send(_START)
     trailers = _OK
@@ -72,42 +71,34 @@ async def _run_stream(
         timeout = headers.get(b"grpc-timeout")
         with places:
             async with asyncio.timeout(framing.timeout_seconds(timeout) if timeout else None):
-                await _converse(stream, _messages(calls, headers, receive, stream.max_bytes), send)
+                await _converse(
+                    stream, _messages(calls, headers, receive, stream.max_bytes, stream.request.FromString), send
+                )
     except Exception as error:
         trailers = {"type": "http.response.trailers", "headers": _status(*await calls.failed(path, error))}
     await send(_END_OF_BODY)
     await send(trailers)
 
 
-async def _converse(stream: Stream, messages: AsyncGenerator[bytes, None], send: Send) -> None:
-    cut_off = False
-
-    async def parsed() -> AsyncGenerator[Any, None]:
-        nonlocal cut_off
-        try:
-            async for message in messages:
-                # Nothing here may keep a prompt while its answer streams, which can take minutes.
-                request = stream.request.FromString(message)
-                del message
-                yield request
-                del request
-        except ConnectionError:
-            cut_off = True
-
-    async with aclosing(messages), aclosing(parsed()) as requests, aclosing(stream.handler(requests)) as responses:
+async def _converse(stream: Stream, requests: AsyncGenerator[Any, None], send: Send) -> None:
+    async with aclosing(requests), aclosing(stream.handler(requests)) as responses:
         async for response in responses:
             await send(
                 {"type": "http.response.body", "body": frame(response.SerializeToString()), "more_body": True}
             )
+            # Nothing here may keep a prompt while its answer streams, which can take minutes.
             del response
-    # A stream that was cut off must not end with OK: Envoy would then let the request go on unchecked.
-    if cut_off:
-        raise ConnectionResetError
 
 
 async def _messages(
-    calls: Dispatcher, headers: Mapping[bytes, bytes], receive: Receive, max_bytes: int, first: Any = None
-) -> AsyncGenerator[bytes, None]:
+    calls: Dispatcher,
+    headers: Mapping[bytes, bytes],
+    receive: Receive,
+    max_bytes: int,
+    parse: Callable[[bytes], Any] = bytes,
+    first: Any = None,
+) -> AsyncGenerator[Any, None]:
+    """A stream that is cut off raises, so it does not end with OK: Envoy would let the request go on unchecked."""
     deframer = Deframer(max_bytes, headers.get(b"grpc-encoding", framing.IDENTITY))
     # Only a stream that carries prompts takes more than other requests. Its large messages wait for room.
     large = limits.LARGE_PROMPT_BYTES if max_bytes > limits.MAX_REQUEST_BYTES else max_bytes
@@ -119,8 +110,9 @@ async def _messages(
                 raise ConnectionResetError
             more = event.get("more_body", False)
             if chunk := event.get("body"):
-                for message in deframer.feed(chunk):
-                    yield message
+                whole = None if deframer.pending else framing.whole_message(chunk)
+                for message in deframer.feed(chunk) if whole is None else (whole,):
+                    yield parse(message)
                     del message
                     if room:
                         calls.room.give_back(room)

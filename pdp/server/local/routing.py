@@ -17,7 +17,9 @@ _TYPES = {_JSON_TYPE, *_GRPC_TYPES}
 def serve(calls: Dispatcher, scope: Any, receive: Receive, send: Send) -> Any:
     if turn := calls.turns.wait(scope.get("client"), scope["http_version"] == "2"):
         return _after(turn, calls, scope, receive, send)
-    return eager.begin(_call(calls, scope, receive, send))
+    call = _call(calls, scope, receive, send)
+    # A stream is sure to wait, and needs its task from the start.
+    return call if scope["path"] in calls.streams else eager.begin(call)
 
 
 async def _after(turn: Future[None], calls: Dispatcher, scope: Any, receive: Receive, send: Send) -> None:
