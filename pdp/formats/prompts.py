@@ -21,6 +21,7 @@ IMAGE_OUTPUT_TOKENS = 6_240
 # What OpenAI's image tool runs when it names no model.
 DEFAULT_IMAGE_MODEL = "gpt-image-2.6-sunburst"
 _TOKENS_PER_OBJECT = 2
+_NOTHING_ATTACHED = Attached()
 
 FALLBACK_KEYS = ("fallbacks", "models", "context_window_fallbacks", "content_policy_fallbacks")
 _OUTPUT_KEYS = (
@@ -132,7 +133,7 @@ def read_prompt(body: Mapping[str, Any]) -> Prompt:
     if isinstance(prompts := body.get("prompt"), list) and prompts and not isinstance(prompts[0], int):
         answers = min(answers * len(prompts), MOST_ASKED)
     sizes = {id(part): attached(part) for part in walk.media}
-    files = total(sizes[id(part)] for part in walk.media)
+    files = total(sizes[id(part)] for part in walk.media) if walk.media else _NOTHING_ATTACHED
     tier = tier_in(body)
     tokens, newest = walk.all_tokens() + files.tokens + preamble_tokens(body), _newest_turn_tokens(body, sizes)
     return Prompt(

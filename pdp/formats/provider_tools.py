@@ -30,6 +30,8 @@ _KIND = re.compile("|".join(_FEES))
 # Anthropic's own tools have a date in their type.
 _DATED = re.compile(r"_20\d{6}$")
 _SEARCH_KEYS = ("web_search_options", "search_parameters", "search_settings")
+# Every key in which `_declared` looks for a tool.
+_TOOL_KEYS = frozenset(("tools", "toolConfig", "mcp_servers", "plugins", *_SEARCH_KEYS))
 _SEARCHING_MODEL = re.compile(r":online$|-search-(preview|api)")
 
 
@@ -59,6 +61,8 @@ def preamble_tokens(body: Mapping[str, Any]) -> int:
 
 
 def provider_tools(body: Mapping[str, Any]) -> ProviderTools:
+    if _TOOL_KEYS.isdisjoint(body) and not _searches(body.get("model")):
+        return ProviderTools(shown="input" in body)
     fees, limits, dated, rereads = Units(), [], 0, bool(body.get("mcp_servers"))
     overall = min(_MOST_RUNS, largest(body, ("max_tool_calls",)))
     for name, tool in _declared(body):
@@ -93,6 +97,10 @@ def _declared(body: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]
             isinstance(plugins, list)
             and any(isinstance(each, dict) and each.get("id") == "web" for each in plugins)
         )
-        or _SEARCHING_MODEL.search(str(body.get("model"))[:300])
+        or _searches(body.get("model"))
     ):
         yield "web_search", {}
+
+
+def _searches(model: object) -> bool:
+    return bool(_SEARCHING_MODEL.search(str(model)[:300]))

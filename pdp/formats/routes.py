@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -118,6 +119,7 @@ _ROUTES = [
 ]
 
 
+@lru_cache(64)
 def route_of(method: str, path: str) -> Route:
     """The path is as it was sent, without its query."""
     for its_method, pattern, route in _ROUTES:

@@ -31,6 +31,8 @@ class Splitter:
     """For an answer that cannot be read: its bytes only pass."""
 
     streams = False
+    # The next byte begins a server-sent event.
+    awaits_event = False
 
     def feed(self, chunk: bytes) -> list[Piece]:
         return [Piece(chunk)]
@@ -86,11 +88,12 @@ class ServerSentEvents(Splitter):
         self._held = bytearray()
         # What has been let go of an event that is over the limit.
         self._large: _End | None = None
+        self.awaits_event = True
 
     def feed(self, chunk: bytes) -> list[Piece]:
         held = self._held
         # Nearly every chunk is one whole event.
-        if not held and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
+        if self.awaits_event and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
             return [self._only_data_line(chunk) or self._piece(chunk)]
         pieces = []
         # A blank line may straddle two chunks.
@@ -106,6 +109,7 @@ class ServerSentEvents(Splitter):
             self._large.add(held[:-2])
             pieces.append(Piece(bytes(held[:-2])))
             del held[:-2]
+        self.awaits_event = not held and not self._large
         return pieces
 
     def end(self) -> list[Piece]:
@@ -114,7 +118,7 @@ class ServerSentEvents(Splitter):
 
     def _only_data_line(self, raw: bytes) -> Piece | None:
         """The quick way to read the usual event."""
-        if len(raw) > MAX_EVENT_BYTES or self._large or not (match := _ONE_OBJECT.match(raw)):
+        if len(raw) > MAX_EVENT_BYTES or not (match := _ONE_OBJECT.match(raw)):
             return None
         try:
             return Piece(raw, _decode(match[1].decode())[0], True)

@@ -1,5 +1,6 @@
 """One module for each API. To add one, subclass ModelApi, and give it rows in the table of routes.py."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
@@ -9,6 +10,9 @@ from pdp.formats.prompts import Prompt, read_prompt
 
 class ModelApi(ABC):
     """It keeps no state, so one object serves every call."""
+
+    # Matches a whole server-sent event of which `read` would only note the text, as `text_event` makes it.
+    only_text: re.Pattern[bytes] | None = None
 
     def prompt(self, fields: Json) -> Prompt:
         """What a request asks for. It never raises, however odd the request is."""

@@ -14,6 +14,7 @@ from pdp.formats.answers import (
 )
 from pdp.formats.apis import ModelApi
 from pdp.formats.prompts import Prompt, tier_in
+from pdp.formats.text_events import text_event
 from pdp.units import Units
 
 _OUTPUT = frozenset(("text", "thinking", "partial_json", "input"))
@@ -21,6 +22,8 @@ _RUN_BY = {"fallback_message": RunBy.FALLBACK, "advisor_message": RunBy.TOOL}
 
 
 class MessagesApi(ModelApi):
+    only_text = text_event('{"type":"content_block_delta",<"delta":{"type":"text_delta","text":TEXT}}', "index")
+
     def prompt(self, fields: Json) -> Prompt:
         return super().prompt(fields)._replace(region=_region(fields))
 

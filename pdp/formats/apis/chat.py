@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 from pdp.formats.answers import MOST_USES, Answer, Json, count, stated_cost, text_in
 from pdp.formats.apis import ModelApi
 from pdp.formats.apis.anthropic import report_tokens
+from pdp.formats.text_events import text_event
 from pdp.units import Units
 
 _OUTPUT = frozenset(
@@ -15,12 +16,17 @@ _OUTPUT = frozenset(
         *("thinking", "reasoning", "reasoning_content"),
     )
 )
-_MODALITIES = ("audio", "image", "video")
+_MODALITIES = ("audio_tokens", "image_tokens", "video_tokens")
 _MISTRALS_MODEL = re.compile(r"[a-z-]*[sx]tral-[^/:]*", re.IGNORECASE)
 _FIRST_AZURE_WITH_USAGE = "2024-07"
 
 
 class ChatApi(ModelApi):
+    only_text = text_event(
+        '{<"choices":[{<"delta":{"content":TEXT}>}]>}',
+        "id object created model index logprobs finish_reason service_tier system_fingerprint obfuscation",
+    )
+
     def asking_for_usage(self, body: bytes, fields: Json, provider: str, target: str) -> bytes | None:
         options = fields["stream_options"] if isinstance(fields.get("stream_options"), dict) else {}
         # Some servers also stream for 1 or "true".
@@ -91,8 +97,11 @@ def tokens_in(usage: Json) -> Units:
     )
     prompt, output = count(usage, f"{read}_tokens", needed=True), count(usage, f"{wrote}_tokens")
     cached, written = _cache_counts(usage, inputs)
-    units = Units({f"input_{kind}_tokens": count(inputs, f"{kind}_tokens") for kind in _MODALITIES})
-    units |= {f"output_{kind}_tokens": count(outputs, f"{kind}_tokens") for kind in (*_MODALITIES, "reasoning")}
+    units = Units()
+    if inputs:
+        units |= {f"input_{key}": count(inputs, key) for key in _MODALITIES}
+    if outputs:
+        units |= {f"output_{key}": count(outputs, key) for key in (*_MODALITIES, "reasoning_tokens")}
     # What only the total counts.
     beyond = max(0, count(usage, "total_tokens") - prompt - output)
     if seconds := count(usage, "prompt_audio_seconds"):

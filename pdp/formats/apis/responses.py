@@ -7,6 +7,7 @@ from pdp.formats.apis import ModelApi
 from pdp.formats.apis.chat import report_usage, tokens_in
 from pdp.formats.apis.media import picture_tokens
 from pdp.formats.prompts import DEFAULT_IMAGE_MODEL, Prompt
+from pdp.formats.text_events import text_event
 from pdp.units import Units
 
 # An event that repeats earlier output, such as response.output_text.done, has it under other keys.
@@ -23,6 +24,11 @@ _PICTURE_TOKENS = {"low": 272, "medium": 1056, "high": 4160}
 
 
 class ResponsesApi(ModelApi):
+    only_text = text_event(
+        '{"type":"response.output_text.delta",<"delta":TEXT>}',
+        "sequence_number item_id output_index content_index logprobs obfuscation",
+    )
+
     def prompt(self, fields: Json) -> Prompt:
         given = [item for key in ("input", "tools") if isinstance(fields.get(key), list) for item in fields[key]]
         prompt, containers = super().prompt(fields), frozenset(filter(None, map(_container_of, given)))

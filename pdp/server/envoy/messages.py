@@ -1,6 +1,7 @@
 """The ext_proc protocol's messages: what Envoy's say, and how the processor's are made."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from pdp.envoy.v1.envoy_pb2 import ProcessingResponse
@@ -12,6 +13,7 @@ _ROUTE_ATTRIBUTE = f"xds.route_metadata.filter_metadata.{contract.NAMESPACE}."
 _OVERWRITE = 2
 _SEND_HEADERS, _SKIP_HEADERS = 1, 2
 _BODY_MODES = ("NONE", "STREAMED", "BUFFERED", "BUFFERED_PARTIAL", "FULL_DUPLEX_STREAMED", "GRPC")
+_MODE_NAMES = dict(enumerate(_BODY_MODES))
 _MODES = {"request_body_mode": "BUFFERED", "response_body_mode": "STREAMED"}
 _SAME = ProcessingResponse.Step()
 
@@ -32,7 +34,7 @@ def setup_fault(first: Any) -> str:
     if not first.HasField("protocol_config"):
         return "this Envoy is too old to say whether it sends bodies"
     for name, needed in _MODES.items():
-        if (mode := dict(enumerate(_BODY_MODES)).get(getattr(first.protocol_config, name))) != needed:
+        if (mode := _MODE_NAMES.get(getattr(first.protocol_config, name))) != needed:
             return f"it needs {name}: {needed}, not {mode}"
     return ""
 
@@ -52,11 +54,11 @@ def proceed(
 ) -> Any:
     """The answer to a step, such as "request_body", with what is to change."""
     response = ProcessingResponse()
-    getattr(response, step).SetInParent()
+    (answer := getattr(response, step)).SetInParent()
     if headers or removed:
-        _mutate(getattr(response, step).response.header_mutation, headers or {}, removed)
+        _mutate(answer.response.header_mutation, headers or {}, removed)
     if body is not None:
-        getattr(response, step).response.body_mutation.body = body
+        answer.response.body_mutation.body = body
     return response
 
 
@@ -68,8 +70,16 @@ def changed(response: Any, headers: Mapping[str, str], removed: Iterable[str] = 
     _mutate(common.header_mutation, headers, removed)
     if route:
         common.clear_route_cache = True
-        copy.dynamic_metadata[contract.NAMESPACE] = {contract.CHOSEN_ROUTE: route}
+        copy.MergeFrom(_naming(route))
     return copy
+
+
+@cache
+def _naming(route: str) -> Any:
+    """The config decides which routes there are. Filling in a Struct is slow."""
+    response: Any = ProcessingResponse()
+    response.dynamic_metadata[contract.NAMESPACE] = {contract.CHOSEN_ROUTE: route}
+    return response
 
 
 def reply(own: HttpReply) -> Any:
@@ -82,14 +92,16 @@ def reply(own: HttpReply) -> Any:
 
 
 def is_last(response: Any) -> bool:
-    unwatched = response.mode_override.response_header_mode == _SKIP_HEADERS
-    return unwatched or response is SAME_HEADERS or response.HasField("immediate_response")
+    if response is SAME_HEADERS or response.HasField("immediate_response"):
+        return True
+    return bool(response.HasField("mode_override") and response.mode_override.response_header_mode == _SKIP_HEADERS)
 
 
 def _mutate(mutation: Any, headers: Mapping[str, str], removed: Iterable[str]) -> None:
     for name, value in headers.items():
         mutation.set_headers.add(header={"key": name, "raw_value": value.encode()}, append_action=_OVERWRITE)
-    mutation.remove_headers.extend(removed)
+    if removed:
+        mutation.remove_headers.extend(removed)
 
 
 # A provider compresses its answer if the client lets it, and usage could then not be read.

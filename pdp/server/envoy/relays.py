@@ -32,6 +32,7 @@ class UsageRelay(Relay):
         # Whether all that the client has got is whole events.
         self.between_events = True
         self._reader, self._hides_usage = reader, hides_usage
+        self._only_text = reader.only_text and reader.only_text.fullmatch
         self._headers: Mapping[str, str] = {}
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
@@ -41,6 +42,9 @@ class UsageRelay(Relay):
             self.splitter = splitter_for(headers.get("content-type", "text/event-stream"))
 
     def forward(self, chunk: bytes, last: bool) -> bytes:
+        if self.splitter.awaits_event and self._only_text and not last and (text := self._only_text(chunk)):
+            self.answer.wrote(text[1].decode(errors="replace"))
+            return chunk
         pieces, kept = self.splitter.feed(chunk), []
         if last:
             pieces += self.splitter.end()

@@ -153,7 +153,8 @@ def _agreed(head: Head, in_body: str | None) -> str | None:
     """Some servers let a query parameter override the body, but none can be relied on to."""
     in_path = head.route.model
     model = in_body if in_path is None else in_path
-    others = [value for key, value in parse_qsl(head.query.replace(";", "&")) if key.casefold() == "model"]
+    parameters = parse_qsl(head.query.replace(";", "&")) if head.query else []
+    others = [value for key, value in parameters if key.casefold() == "model"]
     # Azure ignores the body's model, and Gemini spells it with a prefix.
     if in_path and in_body not in (None, f"models/{in_path}") and not head.path.startswith("/openai/deployments/"):
         others.append(str(in_body))
