@@ -84,14 +84,15 @@ def _by_preference(editions: tuple[Edition, ...], model: str, provider: str) -> 
     for edition in editions:
         # Of a router's several sellers, nobody has said which serves the call.
         basis = Basis.PROVISIONAL if kind and len(sellers[edition]) > 1 else Basis.LIST
-        yield [_Match(edition, each, basis) for each in entries.listed(edition, sellers[edition], model)]
+        find = entries.listed if kind else entries.made_by
+        yield [_Match(edition, each, basis) for each in find(edition, sellers[edition], model)]
     # A name such as acme/gpt-5 may be anything, and a model on the operator's own machines has no maker's price.
     if kind in SELF_HOSTED or not (provider or any(sellers.values())):
         return
     for edition in editions if kind else ():
         listings = (
             *entries.namesakes(sellers[edition], model),
-            *entries.listed(edition, makers[edition], parts.model),
+            *entries.made_by(edition, makers[edition], parts.model),
         )
         yield [_Match(edition, each, Basis.PROVISIONAL) for each in listings][:1]
     for among, name in (sellers, model), (makers, parts.model):

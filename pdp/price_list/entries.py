@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from pdp.core.hosts import PUBLIC_LINE
 from pdp.core.providers import provider_of
 from pdp.core.spellings import Parts, parts_of
 from pdp.price_list.editions import Edition
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
 _TRIED_LAST = ("openai",)
 # In claude-opus-5-5 and gpt-5.4-pro, the words around the number are the line. In llama-3-8b, the 8 is a size.
 _NUMBERED = re.compile(r"(\D+)(\d{1,2})(?:[.-](\d{1,2}))?(?![\da-z.])(.*?)(?:-preview|-exp)?")
+
+# What makers add to a model's name, for an offer of it at the same price.
+_MAKERS_WORDS = """
+    audio beta customtools exp extended generation image instruct latest native preview text thinking vision
+"""
+_SAME_MODEL = frozenset(_MAKERS_WORDS.split())
+_WORD = re.compile(r"(?<![a-z\d])[a-z]{2,}[a-z\d]*")
 
 
 class Listing(NamedTuple):
@@ -66,6 +74,17 @@ def listed(edition: Edition, sellers: Iterable[ListedProvider], name: str) -> It
             if model and not _is_older(model, parts):
                 yield Listing(seller, model)
                 break
+
+
+def made_by(edition: Edition, makers: Iterable[ListedProvider], name: str) -> Iterator[Listing]:
+    """As `listed`, where only the name says who made the model. claude-opus-4-5-acme may be anyone's."""
+    parts = parts_of(name)
+    added = [] if parts.model.startswith("ft:") else _WORD.findall(PUBLIC_LINE.sub("", parts.model, count=1))
+    for listing in listed(edition, makers, name):
+        # An entry that would match any other word in its place does not know this one.
+        unknown = (word for word in added if word not in _SAME_MODEL and word not in listing.model.id.lower())
+        if not any(listing.model.is_match(parts.model.replace(word, "unknown")) for word in unknown):
+            yield listing
 
 
 def namesakes(sellers: Iterable[ListedProvider], name: str) -> Iterator[Listing]:

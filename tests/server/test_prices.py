@@ -66,6 +66,16 @@ def test_the_config_comes_first_then_a_stated_cost_then_the_gateways_price_then_
     assert till.records("sum(estimated_micro_usd)") == [(0,)]
 
 
+def test_a_model_of_ones_own_takes_no_public_price_by_how_its_name_begins(till):
+    for model in ("claude-opus-4-5-acme", "deepseek-r1-distill-llama-70b", "gemini-2.0-flash-support"):
+        for provider in ("", "ours"):
+            assert "has no price" in till.admit(model, provider=provider).message
+    # What a maker serves is that maker's, and so are its usual endings.
+    assert till.charge("claude-opus-4-5-acme", admit={"provider": "anthropic"}) == till.charge("claude-opus-4-5")
+    assert till.charge("gemini-3.1-pro-preview-customtools") == till.charge("gemini-3.1-pro-preview")
+    assert till.charge("omni-moderation-latest") == 0
+
+
 def test_a_gateways_own_name_for_a_model_is_priced_as_what_it_stands_for(open_till):
     till = open_till(providers={"openai": {"discountPercent": 15}})
 
