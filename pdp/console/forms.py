@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from dateutil import parser  # type: ignore[import-untyped]
-from flask import request
+from flask import g, request
 
 from pdp.core import errors
 from pdp.core.names import quoted
@@ -29,11 +29,12 @@ _DURATION = r"(?:(?:in|for) )?([0-9.]+) ?(m|h|d|w)(?:in|ins|inutes?|rs?|ours?|ay
 
 
 class Form:
-    """Its fields start from `defaults`, or else from the address."""
+    """Its fields start from what was typed before a sign-in, from `defaults`, or else from the address."""
 
     def __init__(self, **defaults: str) -> None:
         self.sent = request.method == "POST"
-        self._texts = request.form.to_dict() if self.sent else request.args.to_dict() | defaults
+        start: dict[str, str] = request.args.to_dict() | defaults | g.get("typed", {})
+        self._texts = request.form.to_dict() if self.sent else start
         # By field. The empty name is the form as a whole.
         self.errors: dict[str, str] = {}
 

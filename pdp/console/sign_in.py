@@ -5,11 +5,11 @@ from hashlib import sha256
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
-from flask import g, make_response, redirect, render_template, request
+from flask import after_this_request, g, make_response, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
-from pdp.console import links
+from pdp.console import links, typed
 from pdp.console.source import AdminApi
 from pdp.core.errors import Forbidden, Invalid
 from pdp.core.names import printable
@@ -52,11 +52,18 @@ class SignInDoor:
             )
             return page, 403
         g.proof, g.api = proof, self._api.as_holder_of(token)
+        if cookie := request.cookies.get(f"{self._cookie}_typed"):
+            g.typed = typed.for_this_page(cookie)
+            if g.typed:
+                after_this_request(lambda response: self._with_cookie(response, "typed", "", 0))
         return None
 
     def ended(self) -> Response:
         cause = "nothing was changed. Sign in, and send it again" if request.method == "POST" else ""
-        return self.forget(self._invitation(401, "Your sign-in has ended", cause))
+        if kept := typed.packed():
+            cause += ": what you typed is kept"
+        response = self.forget(self._invitation(401, "Your sign-in has ended", cause))
+        return self._with_cookie(response, "typed", kept, _ATTEMPT_SECONDS) if kept else response
 
     def signed_out(self) -> Response:
         return self.forget(self._invitation(200, "You have signed out"))

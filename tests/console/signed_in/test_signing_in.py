@@ -4,6 +4,7 @@ import ssl
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
+from markupsafe import escape
 
 from harness.identity import SIGN_IN_ENV, OpenIdProvider, claims
 from harness.postgres import Postgres
@@ -110,6 +111,21 @@ def test_a_sign_in_expires_whatever_the_browser_keeps(office, clock):
     clock.advance(2)
     response = browser.post("/keys/new", data=proof | {"name": "late"})
     assert response.status_code == 401 and "Your sign-in has ended Nothing was changed" in words(response)
+    assert not office.admin.ListKeys(ListKeysRequest(ended=True)).keys
+
+
+@pytest.mark.parametrize(("site", "is_kept"), [("same-origin", True), ("cross-site", False)])
+def test_a_form_that_comes_after_its_sign_in_is_there_again_after_the_next(office, clock, site, is_kept):
+    browser, name = office.browser_of("ana"), "Zoë's laptop"
+    proof = hidden_fields(browser.get("/keys/new"))
+    clock.advance(12 * 3600 + 1)
+    browser.post("/keys/new", data=proof | {"name": name}, headers={"sec-fetch-site": site})
+
+    back = browser.get(office.way_back(browser, "ana", "/sign-in?next=/keys/new"))
+
+    assert back.location.endswith("/keys/new") and "laptop" not in browser.get("/ask").text
+    assert (f'value="{escape(name)}"' in browser.get("/keys/new").text) == is_kept
+    assert "Zoë" not in browser.get("/keys/new").text
     assert not office.admin.ListKeys(ListKeysRequest(ended=True)).keys
 
 
