@@ -14,6 +14,11 @@ def money(micro_usd: int) -> str:
     return f"{'-' if micro_usd < 0 and dollars else ''}${dollars:,}"
 
 
+def money_left(micro_usd: int) -> str:
+    """Rounded down, so that it never promises more than there is."""
+    return money(max(micro_usd, 0) // 10_000 * 10_000)
+
+
 def round_money(micro_usd: int) -> str:
     """For a limit or an axis, which is usually whole dollars."""
     return money(micro_usd).removesuffix(".00")
@@ -75,4 +80,7 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
-FILTERS = (money, round_money, about_money, quantity, plural, percent, day, weekday, month, moment, sentence)
+FILTERS = (
+    *(money, money_left, round_money, about_money),
+    *(quantity, plural, percent, day, weekday, month, moment, sentence),
+)

@@ -56,6 +56,15 @@ def test_the_first_line_is_what_admit_says_and_asking_takes_nothing(sidecar):
     assert admit(sidecar, 0.4, TEAM, "kim").allowed
 
 
+def test_the_sentence_and_the_table_round_an_amount_alike(sidecar):
+    ticket = admit(sidecar, 3.724, TEAM, "kim").ticket
+    sidecar.client.settle(ticket=ticket, micro_usd=3_724_000)
+    sidecar.client.settle(ticket=admit(sidecar, 0.276, TEAM, "kim").ticket, micro_usd=275_900, estimated=True)
+    sidecar.app.state.meter.flush()
+    said = why(sidecar, "--user", "kim", "--model", "small", "--usd", "1")
+    assert "$0.28 is estimated" in said and "$0.27 " not in said
+
+
 def test_every_limit_that_the_estimate_does_not_fit_has_its_remedy(sidecar):
     spend(sidecar, 3.9, TEAM, "kim")
     for user in ("lee", "sam"):

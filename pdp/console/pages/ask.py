@@ -3,9 +3,10 @@
 from flask import request
 
 from pdp.console import links
+from pdp.console.formats import money_left
 from pdp.console.forms import Form, read_dollars
 from pdp.console.pages import Page
-from pdp.console.pages.me import money_left, name_of, whose
+from pdp.console.pages.me import name_of, whose
 from pdp.console.source import Source
 from pdp.core.asking import check_reason, limit_in
 from pdp.v1 import self_service_pb2 as pb

@@ -90,7 +90,7 @@ def _figures(found: pb.DescribeSelfResponse) -> Iterator[tuple[str, str, str, st
         binding = [each for each in caps if each.standing.window in windows]
         if least := min(binding, key=attrgetter("standing.remaining"), default=None):
             left = least.standing.remaining
-            yield name, money_left(left), f"{name_of(least)}, {whose(least)}", "" if left > 0 else "bad"
+            yield name, formats.money_left(left), f"{name_of(least)}, {whose(least)}", "" if left > 0 else "bad"
         else:
             yield name, "No cap", "", ""
     calls = plural(sum(row.requests for row in found.usage), "request")
@@ -99,11 +99,6 @@ def _figures(found: pb.DescribeSelfResponse) -> Iterator[tuple[str, str, str, st
         "Calls",
         *(("Refused", "", "bad") if found.refusal else ("Allowed", "While they fit what is left", "good")),
     )
-
-
-def money_left(micro_usd: int) -> str:
-    """Rounded down, so that it never promises more than there is."""
-    return formats.money(max(micro_usd, 0) // 10_000 * 10_000)
 
 
 def name_of(limit: pb.OwnLimit) -> str:
@@ -123,5 +118,5 @@ def _shown(limit: pb.OwnLimit, source: Source) -> ShownLimit:
         notes.append(f"{show(standing.used)} of {show(standing.value)} used")
     notes.append(f"resets {formats.day(source.local(standing.resets_at).date())}")
     notes += ["warns only"] * (not blocks) + [f"ask {standing.admin_contact}"] * bool(standing.admin_contact)
-    left = money_left(standing.remaining) if is_money else show(max(standing.remaining, 0))
+    left = formats.money_left(standing.remaining) if is_money else show(max(standing.remaining, 0))
     return ShownLimit(name_of(limit), f"{left} left", blocks and standing.remaining <= 0, percent, notes)

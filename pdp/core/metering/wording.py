@@ -117,10 +117,15 @@ def _rounded(unit: Unit, amount: int, way: Callable[[float], int]) -> str:
     return unit.show(way(amount / _CENT) * _CENT if unit is Unit.MICRO_USD and amount > _CENT else amount)
 
 
+def _nearest(cents: float) -> int:
+    """As tables show what is gone. What is left goes down, so that it promises no more than there is."""
+    return floor(cents + 0.5)
+
+
 def _not_really_spent(state: LimitState) -> str:
     kinds = (
         (state.figures.forfeited, "is forfeited by a sidecar that stopped reporting"),
         (state.figures.estimated, "is estimated for calls whose usage never arrived"),
     )
-    parts = [f"{_rounded(state.counter.unit, amount, floor)} {words}" for amount, words in kinds if amount > 0]
+    parts = [f"{_rounded(state.counter.unit, amount, _nearest)} {words}" for amount, words in kinds if amount > 0]
     return f" Of what is gone, {' and '.join(parts)}; `pdp admin usage adjust` can release that." if parts else ""
