@@ -21,12 +21,13 @@ from sqlalchemy import (
     false,
     func,
     literal_column,
-    or_,
     select,
 )
 
 from pdp.core.periods import Period
 from pdp.core.reports import AMOUNTS, Query, Row, merged, with_spellings_merged
+from pdp.core.search import searchable
+from pdp.core.spreadsheet import UNATTRIBUTED
 from pdp.store.database import Database
 from pdp.store.ledger import balances
 from pdp.store.ledger.records import with_tags
@@ -87,14 +88,15 @@ def _summed(query: Query, amounts: Sequence[str], *before: ColumnElement[Any]) -
     statement = select(*before, *names, tags).select_from(source).where(*_matching(table, query))
     columns = [*split.values(), *values]
     if "user" in split and query.sought and query.sought.isascii() and query.sought.isprintable():
-        statement = statement.where(or_(*(_may_contain(column, query.sought) for column in columns)))
+        statement = statement.where(_may_contain(columns, query.sought))
     sums = (cast(func.sum(table.c[amount]), BigInteger) for amount in amounts)
     return statement.add_columns(*sums).group_by(*columns).having(func.count() > 0)
 
 
-def _may_contain(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    """Databases fold only ASCII as Python does, so any other name is kept."""
-    return column.regexp_match(f"(?i){re.escape(text)}|[^ -~]")
+def _may_contain(columns: Sequence[ColumnElement[str]], text: str) -> ColumnElement[bool]:
+    """Databases fold only ASCII as Python does, so any other name is kept. One match is quicker than several."""
+    joined = reduce(lambda first, other: first.concat(other), columns)
+    return joined.regexp_match(f"(?i){re.escape(text)}|[^ -~]")
 
 
 def _table_for(query: Query) -> Table:
@@ -106,6 +108,9 @@ def _matching(table: Table, query: Query) -> Iterator[ColumnElement[bool]]:
     # A list and not a range, so that the key's later columns can narrow the search too.
     days = range(query.first_day.toordinal(), query.last_day.toordinal() + 1)
     yield table.c.day.in_([date.fromordinal(day).isoformat() for day in days])
+    if table is usage_records:
+        # It says nothing new, but without it PostgreSQL reads a year of records to find half a month's.
+        yield table.c.day.between(str(query.first_day), str(query.last_day))
     if query.teams is not None:
         yield table.c.team.in_(query.teams)
     if query.user is not None:
@@ -151,13 +156,15 @@ def _unattributed(connection: Connection, query: Query, month: Period) -> list[R
     """Each team's month in the ledger, less its records."""
     days = usage_days.c
     whole = query._replace(first_day=month.first_day, last_day=month.end_day - timedelta(1))
+    ledger = [each for each in balances.by_team(connection, month.name) if _is_wanted(each[0], query)]
+    if query.sought:
+        whole = whole._replace(teams=frozenset(team for team, *_ in ledger))
     records = select(days.team, func.sum(days.micro_usd), func.sum(days.estimated_micro_usd)).group_by(days.team)
     explained = {team: sums for team, *sums in connection.execute(records.where(*_matching(usage_days, whole)))}
     rows = []
-    for team, spent, estimated in balances.by_team(connection, month.name):
+    for team, spent, estimated in ledger:
         recorded_spent, recorded_estimated = map(int, explained.get(team, (0, 0)))
-        wanted = query.teams is None or team in query.teams
-        if wanted and (spent, estimated) != (recorded_spent, recorded_estimated):
+        if (spent, estimated) != (recorded_spent, recorded_estimated):
             rows.append(
                 Row(
                     unattributed=bool({*query.by} - {"team"}),
@@ -167,3 +174,10 @@ def _unattributed(connection: Connection, query: Query, month: Period) -> list[R
                 )
             )
     return rows
+
+
+def _is_wanted(team: str, query: Query) -> bool:
+    """Whether the report may show what is unattributed of this team."""
+    names = searchable(team), UNATTRIBUTED
+    may_be_found = all(any(word in name for name in names) for word in searchable(query.sought).split())
+    return may_be_found and (query.teams is None or team in query.teams)

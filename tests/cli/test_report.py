@@ -81,6 +81,15 @@ def test_an_adjustment_is_under_its_team_and_only_in_whole_months(company):
         assert unattributed(*options) == []
 
 
+def test_a_search_finds_an_adjustment_by_its_team_or_as_unattributed(company):
+    def found(search):
+        rows = report(company.admin, "team", "user", view=pb.View(search=search)).rows
+        return [(row.team, row.micro_usd) for row in rows if row.unattributed]
+
+    assert found("OBIL") == found("(unattr") == found("") == [("mobile", 1_000_001)]
+    assert found("research") == found("nobody") == []
+
+
 def test_a_search_ignores_case_in_any_script_and_takes_marks_as_text(start, database_url):
     sidecar = start(database=database_url)
     for user in ("Strauß", "ÉVA", "a.b(c)", "a-b\\c", "Kim"):
