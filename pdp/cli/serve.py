@@ -4,20 +4,15 @@ import gc
 import logging
 import os
 import signal
-import subprocess
-import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
 from pdp.cli.output import ConfigFile
-from pdp.core.errors import PdpError
 from pdp.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from pdp.app import App
-    from pdp.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +95,10 @@ def settings_of(context: Context) -> Settings:
 
 def prepared(settings: Settings, *, envoy: bool = False, envoy_proc: bool = False) -> "App":
     from pdp.app import App
+    from pdp.store.migrating_child import migrate_in_child
 
     app = App(settings, os.environ, envoy=envoy, envoy_proc=envoy_proc)
-    _migrate_in_child(app.state.database, settings.config.database_url)
+    migrate_in_child(app.state.database, settings.config.database_url)
     return app
 
 
@@ -112,11 +108,3 @@ def start(app: "App") -> None:
         signal.signal(number, lambda *_: None)
     app.start()
     gc.freeze()
-
-
-def _migrate_in_child(database: "Database", url: str) -> None:
-    """Once imported, Alembic would hold 8 MB for good. The resolver meets any failure again, and reports it."""
-    with suppress(PdpError, OSError, subprocess.TimeoutExpired):
-        if database.is_old_sqlite():
-            command = [sys.executable, "-P", "-m", "pdp", "db", "migrate"]
-            subprocess.run(command, env={**os.environ, "PDP_DATABASE": url}, capture_output=True, timeout=10)

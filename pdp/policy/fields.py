@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
@@ -13,6 +14,7 @@ from pdp.core.names import check_name, check_user, quoted
 from pdp.core.rules import MAX_MILLI_USD, MICRO_PER_MILLI
 from pdp.core.tags import check_tag_name
 
+_DIGITS = re.compile(r"[1-9][0-9]{0,30}")
 _NUMBER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 _DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|\u03bcs|ms|s|m|h)")
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -30,6 +32,8 @@ def whole_number(value: Any) -> int:
         return value
     if not isinstance(value, str):
         raise Invalid("must be a whole number")
+    if _DIGITS.fullmatch(value):
+        return int(value)
     if _NUMBER.fullmatch(value) and (number := Decimal(value)) == int(number):
         # 1.000 is a thousand in half the world.
         if re.fullmatch(r"[-+]?[1-9][0-9]{0,2}\.000", value):
@@ -58,7 +62,11 @@ def micro_usd(value: Any, or_zero: bool = False) -> int:
 
 def duration_seconds(value: Any) -> float:
     """Reads a Go duration."""
-    text = value.removeprefix("+") if isinstance(value, str) and len(value) < 100 else ""
+    return _seconds(value.removeprefix("+") if isinstance(value, str) and len(value) < 100 else "")
+
+
+@lru_cache(64)
+def _seconds(text: str) -> float:
     parts = _DURATION_PART.findall(text)
     if not parts or "".join(number + unit for number, unit in parts) != text:
         raise Invalid("must be a duration such as 10s or 1m30s")

@@ -9,6 +9,8 @@ from pdp.core.measures import Measure
 from pdp.core.rules import Dimension, LimitRule, Per, Subject
 from pdp.policy.schema import UNENFORCED_KINDS, Rule
 
+_EVERY_DIMENSION = frozenset(Dimension)
+
 
 def unenforced(declared: Iterable[Dimension], enforced: Set[Dimension]) -> Iterator[str]:
     for dimension in declared:
@@ -35,7 +37,7 @@ def objections(
         )
     elif subject.user and rule.per == Per.TEAM:
         yield "has per: team, but its subject is a user; remove per, and name a team in the subject if one is meant"
-    else:
+    elif not enforced >= _EVERY_DIMENSION:
         needs = [
             need
             for limit in limits
