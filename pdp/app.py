@@ -140,7 +140,7 @@ class App:
         ]
         if tracer := tracer_for(environ, self.state):
             self.engine.metering.tracer = tracer
-            self._flushing.append(Loop("spans", tracer.end_lapsed, tracer.close))
+            self._flushing.append(Loop("spans", tracer.make_spans, tracer.close))
         if self.decision_log:
             self._flushing.append(Loop("decision log", self.decision_log.flush, self.decision_log.close))
 

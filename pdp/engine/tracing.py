@@ -1,15 +1,16 @@
 """A span for each call, from its Admit to its Settle. It needs the otel extra."""
 
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from threading import Thread
-from typing import NamedTuple
+from time import time_ns
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from pdp import __version__
@@ -22,7 +23,9 @@ from pdp.v1 import meter_pb2 as pb
 
 # Longer than any ticket lives without an Extend.
 _SILENT_SECONDS = 16 * 60
-_MOST_OPEN = 20_000
+_BATCH_SECONDS, _SWEEP_SECONDS = 0.1, 60
+# That are open, and that wait for their spans.
+_MOST_CALLS = 20_000
 _LAST_EXPORT_SECONDS = 2
 _OPERATIONS = {pb.CALL_KIND_UNSPECIFIED: "chat", pb.CALL_KIND_MEDIA: "generate_content"}
 # Where the gen_ai conventions have another name for a provider than we do.
@@ -36,16 +39,33 @@ _PROVIDERS = {
 }
 _PARENTS = TraceContextTextMapPropagator()
 
+_Attributes = dict[str, str | float]
 
-class _OpenSpan(NamedTuple):
-    span: Span
+
+@dataclass(slots=True)
+class _TracedCall:
+    """All that its span is made from."""
+
+    model: str
+    provider: str
+    team: str
+    operation: str
+    # The headers that name the caller's trace.
+    parent: Mapping[str, str] | None
+    admission: Admission
+    started_ns: int
     heard_at: float
     # The answer to its last Extend, if that was a refusal.
     refusal: Admission | None = None
+    settled: tuple[pb.SettleRequest, Sequence[Spend]] | None = None
+    lapsed: bool = False
 
 
 class CallTracer:
-    """Spans are queued, and dropped when the queue is full. Another thread sends them, so no call waits."""
+    """A call only leaves a note. One thread makes spans of the notes, and another sends them, so no call waits.
+
+    Spans that are made together cost a third as much, since the SDK's code stays in the processor's caches.
+    """
 
     def __init__(self, protocol: str, monotonic: Callable[[], float]) -> None:
         # It would log a malformed OTEL_EXPORTER_OTLP_HEADERS, which holds the collector's key.
@@ -56,82 +76,107 @@ class CallTracer:
         )
         self._provider.add_span_processor(BatchSpanProcessor(_exporter(protocol)))
         self._tracer = self._provider.get_tracer("pdp", __version__)
-        self._monotonic = monotonic
-        self._open: dict[str, _OpenSpan] = {}
+        self._monotonic, self._swept_at = monotonic, monotonic()
+        self._open: dict[str, _TracedCall] = {}
+        # Each with the time of its end.
+        self._ended: deque[tuple[_TracedCall, int]] = deque(maxlen=_MOST_CALLS)
 
     def admitted(self, request: pb.AdmitRequest, admission: Admission, started_ns: int) -> None:
         if request.kind not in _OPERATIONS or admission.ticket in self._open:
             return
-        trace, provider = request.trace, provider_of(request.provider).kind or parts_of(request.model).host
-        operation = trace.operation or _OPERATIONS[request.kind]
-        attributes = {
-            "gen_ai.operation.name": operation,
-            "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or "unknown",
-            "gen_ai.request.model": request.model,
-            "pdp.team": request.caller.team,
-            "pdp.verdict": "allowed",
-            "pdp.reason": REASON_LABELS[admission.reason],
-        }
-        parent = (
-            _PARENTS.extract({"traceparent": trace.parent, "tracestate": trace.state}) if trace.parent else None
+        trace = request.trace
+        call = _TracedCall(
+            request.model,
+            request.provider,
+            request.caller.team,
+            trace.operation or _OPERATIONS[request.kind],
+            {"traceparent": trace.parent, "tracestate": trace.state} if trace.parent else None,
+            admission,
+            started_ns,
+            self._monotonic(),
         )
-        name = f"{operation} {request.model}"
-        span = self._tracer.start_span(name, parent, SpanKind.CLIENT, attributes, start_time=started_ns)
-        if not admission.allowed:
-            _note_refusal(span, "refused", admission)
-            span.set_attribute("pdp.cost_usd", 0.0)
-        if admission.ticket and span.is_recording() and len(self._open) < _MOST_OPEN:
-            self._open[admission.ticket] = _OpenSpan(span, self._monotonic())
+        if admission.ticket and len(self._open) < _MOST_CALLS:
+            self._open[admission.ticket] = call
         else:
-            span.end()
+            self._ended.append((call, time_ns()))
 
     def extended(self, ticket: str, admission: Admission) -> None:
-        if found := self._open.get(ticket):
-            self._open[ticket] = _OpenSpan(found.span, self._monotonic(), None if admission.allowed else admission)
+        if call := self._open.get(ticket):
+            call.heard_at, call.refusal = self._monotonic(), None if admission.allowed else admission
 
     def settled(self, request: pb.SettleRequest, spends: Sequence[Spend]) -> None:
-        if not (found := self._open.pop(request.ticket, None)):
-            return
-        used = Spend._make(map(sum, zip(Spend(), *spends, strict=True)))
-        found.span.set_attributes(
-            {
-                "gen_ai.usage.input_tokens": used.input_tokens + used.cache_read_tokens + used.cache_write_tokens,
-                "gen_ai.usage.cache_read.input_tokens": used.cache_read_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": used.cache_write_tokens,
-                "gen_ai.usage.output_tokens": used.output_tokens,
-                "pdp.cost_estimated": bool(used.estimated_micro_usd),
-            }
-        )
-        if not used.unpriced_requests:
-            found.span.set_attribute("pdp.cost_usd", used.micro_usd / 10**6)
-        if found.refusal and request.estimated:
-            _note_refusal(found.span, "stopped", found.refusal)
-        if request.answered_model:
-            found.span.set_attribute("gen_ai.response.model", request.answered_model)
-        found.span.end()
+        if call := self._open.pop(request.ticket, None):
+            call.settled = request, spends
+            self._ended.append((call, time_ns()))
 
-    def end_lapsed(self) -> float:
+    def make_spans(self) -> float:
         """The step of a background task."""
-        since = self._monotonic() - _SILENT_SECONDS
-        for ticket, (span, heard_at, _) in list(self._open.items()):
-            if heard_at < since and self._open.pop(ticket, None) is not None:
-                span.set_attribute("error.type", "lapsed")
-                span.set_status(StatusCode.ERROR)
-                span.end(time.time_ns() - int((self._monotonic() - heard_at) * 1e9))
-        return 60
+        if (now := self._monotonic()) >= self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = now
+            self._end_lapsed(now)
+        for _ in range(len(self._ended)):
+            self._make_span(*self._ended.popleft())
+        return _BATCH_SECONDS
 
     def close(self) -> None:
+        self.make_spans()
         (sending := Thread(target=self._provider.shutdown, daemon=True)).start()
         sending.join(_LAST_EXPORT_SECONDS)
 
+    def _end_lapsed(self, now: float) -> None:
+        for ticket, call in list(self._open.items()):
+            if (silent := now - call.heard_at) > _SILENT_SECONDS and self._open.pop(ticket, None):
+                call.lapsed = True
+                self._ended.append((call, time_ns() - int(silent * 1e9)))
 
-def _note_refusal(span: Span, verdict: str, admission: Admission) -> None:
+    def _make_span(self, call: _TracedCall, ended_ns: int) -> None:
+        name, attributes = f"{call.operation} {call.model}", _attributes(call)
+        parent = _PARENTS.extract(call.parent) if call.parent else None
+        span = self._tracer.start_span(name, parent, SpanKind.CLIENT, attributes, start_time=call.started_ns)
+        if "error.type" in attributes:
+            span.set_status(StatusCode.ERROR)
+        span.end(ended_ns)
+
+
+def _attributes(call: _TracedCall) -> _Attributes:
+    provider = provider_of(call.provider).kind or parts_of(call.model).host
+    attributes: _Attributes = {
+        "gen_ai.operation.name": call.operation,
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or "unknown",
+        "gen_ai.request.model": call.model,
+        "pdp.team": call.team,
+        "pdp.verdict": "allowed",
+        "pdp.reason": REASON_LABELS[call.admission.reason],
+    }
+    if not call.admission.allowed:
+        attributes |= _of_refusal("refused", call.admission) | {"pdp.cost_usd": 0.0}
+    if call.lapsed:
+        attributes["error.type"] = "lapsed"
+    if call.settled:
+        request, spends = call.settled
+        attributes |= _of_usage(Spend._make(map(sum, zip(Spend(), *spends, strict=True))))
+        if call.refusal and request.estimated:
+            attributes |= _of_refusal("stopped", call.refusal)
+        if request.answered_model:
+            attributes["gen_ai.response.model"] = request.answered_model
+    return attributes
+
+
+def _of_usage(used: Spend) -> _Attributes:
+    attributes: _Attributes = {
+        "gen_ai.usage.input_tokens": used.input_tokens + used.cache_read_tokens + used.cache_write_tokens,
+        "gen_ai.usage.cache_read.input_tokens": used.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": used.cache_write_tokens,
+        "gen_ai.usage.output_tokens": used.output_tokens,
+        "pdp.cost_estimated": bool(used.estimated_micro_usd),
+    }
+    return attributes if used.unpriced_requests else attributes | {"pdp.cost_usd": used.micro_usd / 10**6}
+
+
+def _of_refusal(verdict: str, admission: Admission) -> _Attributes:
     """Not its sentence, which names the person."""
     reason = REASON_LABELS[admission.reason]
-    span.set_attributes(
-        {"pdp.verdict": verdict, "pdp.reason": reason, "pdp.limit": admission.denied_by, "error.type": reason}
-    )
-    span.set_status(StatusCode.ERROR)
+    return {"pdp.verdict": verdict, "pdp.reason": reason, "pdp.limit": admission.denied_by, "error.type": reason}
 
 
 def _exporter(protocol: str) -> SpanExporter:

@@ -86,7 +86,6 @@ def test_a_stream_that_is_stopped_and_a_ticket_that_lapses_say_so(collector, sta
     assert not sidecar.client.extend(ticket=stopped, micro_usd=11 * 10**6).allowed
     sidecar.client.settle(ticket=stopped, micro_usd=5, estimated=True)
     clock.advance(tracing._SILENT_SECONDS + 1)
-    sidecar.app.engine.metering.tracer.end_lapsed()
     first, second = map(attributes_of, eventually(lambda: len(collector.spans) == 2 and collector.spans))
     assert (first["pdp.verdict"], first["pdp.limit"], second["error.type"]) == (
         "stopped",
