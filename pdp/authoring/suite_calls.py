@@ -27,8 +27,7 @@ def call_failures(snapshot: Snapshot, case: Case, used: set[str]) -> Iterator[st
     meter.advance(now)
     for number, call in enumerate(case.calls, 1):
         admit = _admit_request(case, call)
-        estimates = meter_wire.estimates_of(snapshot, admit)
-        request = meter_wire.request_of(snapshot, admit, estimates, lambda each: prices.reserving(each, now), True)
+        request = meter_wire.whole_request_of(snapshot, admit, lambda each: prices.reserving(each, now))
         admission = meter.admit(request, meter.plan(request), ticket := str(number))
         meter.settle(ticket, meter_wire.used_of(snapshot, meter_pb2.SettleRequest(used=admit.estimate)), False, "")
         used.add(rule := admission.denied_by.removeprefix("policy:"))

@@ -25,6 +25,7 @@ from pdp.core.team_ids import ListedIds
 
 if TYPE_CHECKING:
     from pdp.core.access import Caller, Verdict
+    from pdp.core.metering.calls import Outline
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +111,10 @@ class Snapshot:
     database_read: bool
     unknown_limits: frozenset[Subject]
     warnings: tuple[str, ...]
-    # What has been worked out under this snapshot, by the bytes of the request. No other snapshot shares these.
+    # What has been worked out under this snapshot, by what the request says. No other snapshot shares these.
     verdicts: dict[bytes, "Verdict"] = field(default_factory=dict, init=False, compare=False, repr=False)
     callers: dict[bytes, "Caller"] = field(default_factory=dict, init=False, compare=False, repr=False)
+    outlines: dict[object, "Outline"] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def team_limits(self, team: str) -> Limits:
         team = check_name(team, "team")

@@ -4,6 +4,11 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import lru_cache
 from math import ceil
+from operator import attrgetter
+from sys import intern
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
 
 from pdp.core.access import Reason
 from pdp.core.asking import ask_address
@@ -17,6 +22,7 @@ from pdp.core.metering.calls import (
     Estimate,
     MeteredAs,
     Model,
+    Outline,
     Request,
     Usage,
     estimate_of,
@@ -24,9 +30,10 @@ from pdp.core.metering.calls import (
 )
 from pdp.core.metering.charges import Pricing
 from pdp.core.metering.claims import UNMETERED
+from pdp.core.metering.fit import Figures
 from pdp.core.metering.sizing import changed, sized
 from pdp.core.metering.tickets import LEAST_OPEN_SECONDS, OPEN_SECONDS, Ticket
-from pdp.core.names import check_name
+from pdp.core.names import MAX_NAME, check_name
 from pdp.core.prices import NO_TERMS, Price, Terms
 from pdp.core.rules import INT64_MAX
 from pdp.core.snapshot import Snapshot
@@ -40,85 +47,111 @@ UNITS = {unit: pb.Unit.Value(f"UNIT_{unit.name}") for unit in Unit}
 WINDOWS = {window: pb.Window.Value(f"WINDOW_{window.name}") for window in Window}
 UNIT_OF = {number: unit for unit, number in UNITS.items()}
 WINDOW_OF = {number: window for window, number in WINDOWS.items()}
-_NO_NAMES: dict[str, tuple[str, ...]] = {}
-_LOOKUP = pb.CALL_KIND_LOOKUP
 _KINDS = {number: MeteredAs(number) for number in pb.CallKind.values()}
+# Asking a field for its name makes a new string each time.
+_AMOUNT_NAMES = {field: intern(field.name) for field in pb.Usage.DESCRIPTOR.fields}
+_OUTLINED = "model", "service_tier", "provider", "region", "kind", "free", "unpriced"
+_outlined = attrgetter(*_OUTLINED)
+_MOST_OUTLINES = 1024
 
 
-def estimates_of(snapshot: Snapshot, request: pb.AdmitRequest) -> list[Usage]:
-    """For each model that the request names, with aliases resolved."""
-    if request.kind == _LOOKUP:
+def outline_of(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:
+    """The snapshot remembers that of the usual request, which names one model and gives no price."""
+    if request.other_models or request.stands_for or request.HasField("price"):
+        return _outline(snapshot, request)
+    if (outline := snapshot.outlines.get(said := _outlined(request))) is None:
+        # From the key alone, so that nothing else in a request can reach another.
+        outline = _outline(snapshot, pb.AdmitRequest(**dict(zip(_OUTLINED, said, strict=True))))
+        if len(snapshot.outlines) >= _MOST_OUTLINES:
+            snapshot.outlines.clear()
+        if max(map(len, said[:4])) <= MAX_NAME:
+            snapshot.outlines[said] = outline
+    return outline
+
+
+def estimates_of(outline: Outline, request: pb.AdmitRequest) -> list[Usage]:
+    """For each of the outline's models."""
+    if not (served := outline.served):
         return []
-    model, terms = _resolved(snapshot, request.model, "model"), terms_of(request)
-    first = _usage(request.estimate, "estimate", model, request.service_tier, terms)
-    return [first, *_others(snapshot, request.other_models, terms)] if request.other_models else [first]
+    estimates = [usage_of(_amounts(request.estimate), "estimate", *served[0])]
+    if len(served) > 1:
+        for other, each in zip(request.other_models, served[1:], strict=True):
+            estimates.append(usage_of(_amounts(other.usage), "other_models.usage", *each))
+    return estimates
 
 
 def used_of(snapshot: Snapshot, request: pb.SettleRequest | pb.CorrectRequest) -> list[Usage]:
     terms = terms_of(request, request.answered_model)
-    first = _usage(request.used, "used", "", request.service_tier, terms)
+    first = _usage(request.used, "used", request.service_tier, terms)
     if isinstance(request, pb.SettleRequest) and request.estimated and request.HasField("reported"):
-        first = first._replace(reported=_usage(request.reported, "reported", "", "", terms).units)
+        first = first._replace(reported=_usage(request.reported, "reported").units)
     return [first, *_others(snapshot, request.other_models, terms)] if request.other_models else [first]
 
 
 def request_of(
     snapshot: Snapshot,
     request: pb.AdmitRequest,
+    outline: Outline,
     estimates: Sequence[Usage],
     price_of: Callable[[Usage], Price | None],
     wants_ticket: bool,
 ) -> Request:
-    if (kind := _KINDS.get(request.kind)) is None:
-        raise Invalid(f"kind must be one of {', '.join(pb.CallKind.keys())}")
     if request.trace_id:
         check_name(request.trace_id, "trace_id")
-    models, amounts, count_cache_reads = [], [], snapshot.deployment.count_cache_reads
-    catalog, told = snapshot.catalog, request.stands_for
-    stands_for = {catalog.unaliased(name): tuple(told[name].models) for name in told} if told else _NO_NAMES
-    for index, usage in enumerate(estimates):
-        price, free, unpriced = None, request.free, request.unpriced
-        if free:
-            usage, unpriced = usage._replace(micro_usd=0), False
-        elif usage.units is not None and usage.micro_usd is None:
+    models, count_cache_reads = outline.models, snapshot.deployment.count_cache_reads
+    amounts: tuple[Estimate, ...] = ()
+    for at, usage in enumerate(estimates):
+        price = None
+        if models[at].free:
+            usage = usage._replace(micro_usd=0)
+        elif usage.micro_usd is None and usage.units is not None:
             price = price_of(usage)
-            free, unpriced = price is not None and price.is_free, unpriced or price is None
-        fallback = index > 0 and request.other_models[index - 1].fallback
-        provider = usage.terms.provider
-        also = catalog.requested(usage.model, stands_for.get(usage.model, ()), "model", provider).also
-        models.append(Model(usage.model, price, free, unpriced, fallback, provider, also))
-        amounts.append(estimate_of(usage, price, count_cache_reads))
-    caller = wire.caller_of(snapshot, request.caller)
-    request_id = request.request_id and check_name(request.request_id, "request_id")
-    kind = kind if wants_ticket or kind in UNMETERED else MeteredAs.RATES_ONLY
-    lapse_after = _lapse_after(request) if request.HasField("lapse_after") else 0
-    asked = Request(caller, tuple(models), tuple(amounts), request_id, kind, request.want_limits, lapse_after)
+            models = (*models[:at], models[at].at_price(price), *models[at + 1 :])
+        amounts += (estimate_of(usage, price, count_cache_reads),)
+    asked = Request(
+        wire.caller_of(snapshot, request.caller),
+        models,
+        amounts,
+        request.request_id and check_name(request.request_id, "request_id"),
+        outline.kind if wants_ticket or outline.kind in UNMETERED else MeteredAs.RATES_ONLY,
+        request.want_limits,
+        _lapse_after(request.lapse_after) if request.HasField("lapse_after") else 0,
+    )
     return _sized(asked, estimates, request, count_cache_reads) if estimates else asked
+
+
+def whole_request_of(
+    snapshot: Snapshot,
+    request: pb.AdmitRequest,
+    price_of: Callable[[Usage], Price | None],
+    wants_ticket: bool = True,
+) -> Request:
+    """For a caller that has nothing to do between the steps."""
+    outline = outline_of(snapshot, request)
+    return request_of(snapshot, request, outline, estimates_of(outline, request), price_of, wants_ticket)
 
 
 def change_of(
     snapshot: Snapshot, request: pb.ExtendRequest, ticket: Ticket, pricing: Pricing
 ) -> tuple[Request, Estimate | None]:
     """The open call with its new estimates, and what its provider has reported."""
-    first = _usage(request.estimate, "estimate", "", "", NO_TERMS)
-    first = first._replace(reported=_usage(request.reported, "reported", "", "", NO_TERMS).units)
+    first = _usage(request.estimate, "estimate")
+    if request.HasField("reported"):
+        first = first._replace(reported=_usage(request.reported, "reported").units)
+    others = _others(snapshot, request.other_models, NO_TERMS) if request.other_models else ()
     begun = Request(ticket.tab.caller, ticket.tab.models, ticket.estimates, kind=ticket.tab.kind)
-    asked, usages, known = changed(begun, [first, *_others(snapshot, request.other_models, NO_TERMS)], pricing)
+    asked, usages, known = changed(begun, [first, *others], pricing)
     return _sized(asked, usages, request, pricing.count_cache_reads), known
 
 
 def admit_response(admission: Admission, snapshot: Snapshot) -> pb.AdmitResponse:
-    response = pb.AdmitResponse(
-        allowed=admission.allowed,
-        reason=admission.reason,  # type: ignore[arg-type]
-        ticket=admission.ticket,
-        snapshot=snapshot.id,
-    )
+    allowed, reason, ticket = admission[:3]
+    response = pb.AdmitResponse(allowed=allowed, reason=reason, ticket=ticket, snapshot=snapshot.id)  # type: ignore[arg-type]
     if admission.warnings:
         response.warnings.extend(map(wording.warning, admission.warnings))
-    if admission.limits or not admission.allowed:
+    if admission.limits or not allowed:
         response.limits.extend(map(standing_message, admission.listed_limits))
-    if not admission.allowed:
+    if not allowed:
         response.http_status = admission.http_status
         response.message = wording.refusal(admission, snapshot.deployment.timezone) + _asking(admission, snapshot)
         if admission.retry_after is not None:
@@ -135,14 +168,11 @@ def _asking(admission: Admission, snapshot: Snapshot) -> str:
 
 def standing_message(state: LimitState) -> pb.LimitStanding:
     counter, limit, figures, resets_at = state
-    message = pb.LimitStanding(
-        used=min(INT64_MAX, figures.used),
-        remaining=min(INT64_MAX, state.left),
-        held=min(INT64_MAX, figures.held),
-        forfeited=min(INT64_MAX, figures.forfeited),
-        estimated=min(INT64_MAX, figures.estimated),
-    )
-    message.MergeFromString(_described(counter, limit, resets_at))
+    message = pb.LimitStanding.FromString(_described(counter, limit, resets_at))
+    if max(figures) > INT64_MAX:
+        figures = Figures(*(min(INT64_MAX, each) for each in figures))
+    message.used, message.held, message.forfeited, message.estimated = figures
+    message.remaining = min(INT64_MAX, state.left)
     return message
 
 
@@ -177,8 +207,26 @@ def scope_message(scope: Scope) -> pb.Scope:
     return pb.Scope(team=team, user=user, group=group, models=models, tags=dict(tags), session=session)
 
 
-def _lapse_after(request: pb.AdmitRequest) -> float:
-    seconds = request.lapse_after.seconds + request.lapse_after.nanos / 1e9
+def _outline(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:
+    if (kind := _KINDS.get(request.kind)) is None:
+        raise Invalid(f"kind must be one of {', '.join(pb.CallKind.keys())}")
+    if kind is MeteredAs.LOOKUP:
+        return Outline(kind, (), ())
+    catalog, told, others = snapshot.catalog, request.stands_for, request.other_models
+    served = [
+        (_resolved(snapshot, request.model, "model"), _tier(request.service_tier), terms := terms_of(request))
+    ]
+    served += _others_served(snapshot, others, terms) if others else ()
+    stands_for = {catalog.unaliased(name): tuple(told[name].models) for name in told}
+    models, free, unpriced = [], request.free, request.unpriced and not request.free
+    for at, (name, _, (provider, *_)) in enumerate(served):
+        also = catalog.requested(name, stands_for.get(name, ()), "model", provider).also
+        models.append(Model(name, None, free, unpriced, at > 0 and others[at - 1].fallback, provider, also))
+    return Outline(kind, tuple(models), tuple(served))
+
+
+def _lapse_after(duration: Duration) -> float:
+    seconds = duration.seconds + duration.nanos / 1e9
     if not LEAST_OPEN_SECONDS <= seconds <= OPEN_SECONDS:
         raise Invalid(f"lapse_after must be from {LEAST_OPEN_SECONDS} to {OPEN_SECONDS} seconds, not {seconds:g}")
     return seconds
@@ -194,16 +242,21 @@ def _sized(
 
 
 def _others(snapshot: Snapshot, others: Sequence[pb.ModelUsage], first: Terms) -> list[Usage]:
+    pairs = zip(others, _others_served(snapshot, others, first), strict=True)
+    return [usage_of(_amounts(other.usage), "other_models.usage", *served) for other, served in pairs]
+
+
+def _others_served(
+    snapshot: Snapshot, others: Sequence[pb.ModelUsage], first: Terms
+) -> list[tuple[str, str, Terms]]:
     if len(others) >= MAX_MODELS_A_CALL:
         raise Invalid(
             f"other_models has {len(others):,} entries; the limit is {MAX_MODELS_A_CALL} models in a call"
         )
     return [
-        _usage(
-            each.usage,
-            "other_models.usage",
+        (
             _resolved(snapshot, each.model, "other_models.model"),
-            each.service_tier,
+            _tier(each.service_tier),
             terms_of(each, each.answered_model).beside(first),
         )
         for each in others
@@ -215,6 +268,16 @@ def _resolved(snapshot: Snapshot, model: str, field: str) -> str:
     return snapshot.aliases.get(model, model)
 
 
-def _usage(message: pb.Usage, field: str, model: str, tier: str, terms: Terms) -> Usage:
-    given = {described.name: value for described, value in message.ListFields()}
-    return usage_of(given, field, model, tier and check_name(tier, "service_tier"), terms)
+def _tier(name: str) -> str:
+    return name and check_name(name, "service_tier")
+
+
+def _usage(message: pb.Usage, field: str, tier: str = "", terms: Terms = NO_TERMS) -> Usage:
+    return usage_of(_amounts(message), field, "", tier and _tier(tier), terms)
+
+
+def _amounts(message: pb.Usage) -> dict[str, Any]:
+    amounts = {}
+    for field, value in message.ListFields():
+        amounts[_AMOUNT_NAMES[field]] = value
+    return amounts

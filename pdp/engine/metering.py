@@ -53,7 +53,8 @@ class Metering:
     ) -> pb.AdmitResponse | Future[pb.AdmitResponse]:
         """A gateway adapter gives its own `method`, for metrics and the log."""
         snapshot = self._state.holder.snapshot
-        estimates = meter_wire.estimates_of(snapshot, request)
+        outline = meter_wire.outline_of(snapshot, request)
+        estimates = meter_wire.estimates_of(outline, request)
         with_kinds = False
         for each in estimates:
             if each.units is not None:
@@ -62,7 +63,7 @@ class Metering:
                     return then(loading, lambda _: self.Admit(request, method=method, wants_ticket=wants_ticket))
         if snapshot.tags.from_client:
             self._bound_client_tags(snapshot, request.caller, remember=True)
-        asked = meter_wire.request_of(snapshot, request, estimates, self._prices.reserving, wants_ticket)
+        asked = meter_wire.request_of(snapshot, request, outline, estimates, self._prices.reserving, wants_ticket)
         if groups := asked.caller.groups:
             self._state.asserted_groups.update(snapshot.groups.declared.keys() & groups)
         credential = request.credential
@@ -84,7 +85,9 @@ class Metering:
         if settled is None:
             return pb.SettleResponse()
         tab, charges = settled
-        micro_usd = sum([spend.micro_usd for _, spend, _ in charges])
+        micro_usd = 0
+        for _, spend, _ in charges:
+            micro_usd += spend.micro_usd
         if self.tracer:
             self.tracer.settled(request, [spend for _, spend, _ in charges])
         self._count("Settle", True, "settled")
@@ -138,8 +141,7 @@ class Metering:
         admit = pb.AdmitRequest(**{field.name: value for field, value in request.ListFields()})
         admit.model = request.model or "any"
         self._bound_client_tags(snapshot, admit.caller, remember=False)
-        estimates = meter_wire.estimates_of(snapshot, admit)
-        asked = meter_wire.request_of(snapshot, admit, estimates, self._prices.reserving, wants_ticket=True)
+        asked = meter_wire.whole_request_of(snapshot, admit, self._prices.reserving)
         if request.credential:
             check_name(request.credential, "credential")
         return asked if request.model else asked._replace(models=(), sizing=None)
@@ -198,7 +200,8 @@ class Metering:
 
 def _add_reservation(response: pb.AdmitResponse, models: Sequence[Model], estimates: Sequence[Estimate]) -> None:
     response.priced, response.output_tokens = True, estimates[0].output
-    response.reserved_micro_usd = reservation(ANY_MONEY, models, estimates)
+    is_alone = len(estimates) == 1
+    response.reserved_micro_usd = estimates[0].micro_usd if is_alone else reservation(ANY_MONEY, models, estimates)
 
 
 def _ticket(text: str) -> str:

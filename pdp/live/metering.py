@@ -70,7 +70,7 @@ class LiveMeter:
 
     def now(self) -> float:
         """By the database's clock, which decides periods."""
-        return self.moment().wall
+        return self._clock.time() if self._epoch is None else self._epoch + self._clock.monotonic()
 
     def today(self) -> date:
         return day_of(self.now(), self._holder.snapshot.deployment.timezone)
@@ -118,9 +118,7 @@ class LiveMeter:
     def extend(self, ticket: str, so_far: Sequence[Usage], pricing: Pricing) -> Ticket:
         """Keep a ticket from lapsing."""
         with self.lock:
-            calls = self._holding(ticket).calls
-            calls.extend(self._holder.snapshot, ticket, so_far, pricing, self.moment())
-            return calls.open_ticket(ticket)
+            return self._holding(ticket).calls.extend(self._holder.snapshot, ticket, so_far, pricing, self.moment())
 
     def change(self, ticket: str, request: Request, known: Estimate | None) -> Admission | Future[Admission]:
         """Change an open call's reservation. `known` is what its provider has reported so far."""

@@ -28,6 +28,7 @@ class PriceBook:
         self.snapshot = snapshot
         self._contracts = {provider_of(name).name: each for name, each in snapshot.deployment.contracts.items()}
         self._quote = lru_cache(REMEMBERED_NAMES)(self._look_up)
+        self._served = lru_cache(REMEMBERED_NAMES)(self._as_served)
         self._loaded = False
 
     def awaited(self, model: str, terms: Terms) -> Future[Any] | None:
@@ -65,9 +66,10 @@ class PriceBook:
 
     def as_served(self, model: Model, terms: Terms, wall: float) -> Price | None:
         """The price for a call that has ended. It is the one at Admit, unless something else served the call."""
+        return model.price if model.price and terms is NO_TERMS else self._served(model, terms, wall // 60 * 60)
+
+    def _as_served(self, model: Model, terms: Terms, wall: float) -> Price | None:
         admitted = model.price
-        if admitted and terms is NO_TERMS:
-            return admitted
         served = Terms(terms.provider or model.provider, price=terms.price, listed_as=terms.listed_as)
         name = self._answered(model.name, terms.answered_model)
         price = admitted

@@ -77,8 +77,7 @@ class Shape(NamedTuple):
             unpriced=self.unpriced,
         )
         prices = {name: price for name, priced, price in self.models if priced}
-        estimates = meter_wire.estimates_of(snapshot, asked)
-        return meter_wire.request_of(snapshot, asked, estimates, lambda usage: prices[usage.model], self.settles)
+        return meter_wire.whole_request_of(snapshot, asked, lambda usage: prices[usage.model], self.settles)
 
 
 def of_allows(line: DecisionRecord) -> tuple[Any, ...]:

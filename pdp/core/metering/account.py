@@ -5,8 +5,8 @@ the database's answer. An answer also runs out by itself, three intervals after 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
 
 from pdp.core.counters import Unit, Window
 from pdp.core.limits import Limit
@@ -47,7 +47,8 @@ _URGENT_MICRO_USD = 250_000
 _UNKNOWN, _FITS = Balance(), Fit.FITS
 
 
-class _Answer(NamedTuple):
+@dataclass(slots=True)
+class _Answer:
     """What the last renewal settled. Times are on the monotonic clock."""
 
     # The cap that it was worked out for, or zero if the limit only warns.

@@ -46,8 +46,12 @@ def correction(tab: Tab, earlier: tuple[Charge, ...], charges: tuple[Charge, ...
 
 def entries_of(tab: Tab, earlier: Iterable[Charge], charges: Iterable[Charge]) -> list[tuple[UsageKey, Spend]]:
     """What takes earlier charges back, and makes these."""
-    taken_back = [(UsageKey(tab, model, True, provider), spend.reversed()) for model, spend, provider in earlier]
-    return taken_back + [(UsageKey(tab, model, False, provider), spend) for model, spend, provider in charges]
+    entries = []
+    for model, spend, provider in earlier:
+        entries.append((UsageKey(tab, model, True, provider), spend.reversed()))
+    for model, spend, provider in charges:
+        entries.append((UsageKey(tab, model, False, provider), spend))
+    return entries
 
 
 def _batch(number: int, entries: Iterable[tuple[UsageKey, Spend]], parked: Mapping[str, Parked]) -> Batch:

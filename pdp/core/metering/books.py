@@ -69,7 +69,7 @@ class Books:
 
     def extend(self, ticket_id: str, at: float, so_far: tuple[Charge, ...]) -> None:
         self.journal(("extend", ticket_id, at, so_far))
-        self.tickets[ticket_id] = self.tickets.pop(ticket_id)._replace(opened_at=at)
+        self.tickets[ticket_id] = Ticket(at, *self.tickets.pop(ticket_id)[1:])
         if so_far:
             self.so_far[ticket_id] = so_far
 

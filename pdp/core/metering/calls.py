@@ -1,7 +1,7 @@
 """A call as the meter sees it: who makes it, on which models, and what it uses."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -21,9 +21,12 @@ MAX_MODELS_A_CALL = 32
 # Agents ask for 64,000 output tokens and use a few hundred. Settle corrects what a rate drew.
 RATE_OUTPUT_TOKENS = 4096
 ANY_MONEY = Counter(Scope(), Unit.MICRO_USD, Window.MONTH)
+# The places in `Estimate.shares`.
+MONEY_SHARE, CALL_SHARE, RATE_SHARE, QUOTA_SHARE = range(4)
 
 
-class Now(NamedTuple):
+@dataclass(slots=True)
+class Now:
     # The wall clock only picks periods; every age is measured on the monotonic one.
     wall: float
     monotonic: float
@@ -60,6 +63,13 @@ class Model(NamedTuple):
     # As in `ResolvedModel`. It is kept, so that a call is charged on the counters that it reserved on.
     also: tuple[str, ...] = ()
 
+    def at_price(self, price: Price | None) -> "Model":
+        """As it is when the sidecar prices it."""
+        name, _, _, unpriced, fallback, provider, also = self
+        return Model(
+            name, price, price is not None and price.is_free, unpriced or not price, fallback, provider, also
+        )
+
     @property
     def restricted(self) -> str:
         """The name as a deny or a limit must see it."""
@@ -79,10 +89,9 @@ class Estimate(NamedTuple):
     context: int = 0
 
     def at_least(self, other: "Estimate") -> "Estimate":
-        return self._replace(
-            micro_usd=max(self.micro_usd, other.micro_usd),
-            tokens=max(self.tokens, other.tokens),
-            counted=max(self.counted, other.counted),
+        micro_usd, tokens, counted = self[:3]
+        return Estimate(
+            max(micro_usd, other.micro_usd), max(tokens, other.tokens), max(counted, other.counted), *self[3:]
         )
 
     def shares(self) -> tuple[int, int, int, int]:
@@ -120,6 +129,17 @@ class Sizing(NamedTuple):
     alone_on: tuple[Counter, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """What an Admit says of its models, less the amounts. It is the same on call after call."""
+
+    kind: MeteredAs
+    # As they are if the gateway gives their cost.
+    models: tuple[Model, ...]
+    # For each model: its name, its service tier and its terms.
+    served: tuple[tuple[str, str, Terms], ...]
+
+
 class Request(NamedTuple):
     caller: Caller
     # The requested model first, with aliases resolved, and an estimate for each.
@@ -151,6 +171,21 @@ class Tab:
     # Models that ran although Admit was not told of them.
     unforeseen: tuple[Model, ...] = ()
     session: str = ""
+    # Each key's place in `Estimate.shares`. None if a key may count only some of the call's models.
+    _places: tuple[int, ...] | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        counters = [key.counter for key in self.keys]
+        is_plain = len(self.models) == 1 and all(
+            counter.scope.covers_model(self.models[0].restricted) for counter in counters if counter.scope.models
+        )
+        self._places = tuple(map(share_of, counters)) if is_plain else None
+
+    def reserved(self, estimates: Sequence[Estimate]) -> Iterable[int]:
+        """What a call with these estimates has on each of the keys."""
+        if self._places is None:
+            return [reservation(key.counter, self.models, estimates) for key in self.keys]
+        return map(estimates[0].shares().__getitem__, self._places)
 
     def restricted(self, name: str) -> str:
         """One of its models' names, as a limit must see it."""
@@ -159,7 +194,7 @@ class Tab:
     @property
     def counts_tokens(self) -> bool:
         """A call for images or audio does not."""
-        return any(key.counter.unit is Unit.TOKENS for key in self.keys)
+        return Unit.TOKENS in [key.counter.unit for key in self.keys]
 
     @property
     def kind(self) -> MeteredAs:
@@ -181,9 +216,9 @@ def check_amount(value: int, field: str) -> int:
 def usage_of(given: dict[str, Any], field: str, model: str, tier: str, terms: Terms) -> Usage:
     """From the fields of the API's Usage, which the decision log has too. It takes `given` apart."""
     others, stated = given.pop("units", None), given.pop("stated_usd", None)
-    for name, amount in given.items():
-        if not 0 <= amount <= MAX_AMOUNT:
-            check_amount(amount, f"{field}.{name}")
+    for name in given:
+        if not 0 <= given[name] <= MAX_AMOUNT:
+            check_amount(given[name], f"{field}.{name}")
     if others:
         for unit, count in (others := dict(others)).items():
             if unit not in UNITS:
@@ -195,7 +230,7 @@ def usage_of(given: dict[str, Any], field: str, model: str, tier: str, terms: Te
 
 
 def estimate_of(usage: Usage, price: Price | None, count_cache_reads: bool) -> Estimate:
-    micro_usd, tokens, units, tier = usage.micro_usd, usage.tokens, usage.units, usage.tier
+    _, micro_usd, tokens, units, tier, _, _, _ = usage
     if units is None:
         return Estimate(micro_usd or 0, tokens or 0, tokens or 0, 0, tier)
     if micro_usd is None:
@@ -231,8 +266,8 @@ def share_of(counter: Counter) -> int:
 def _share_of(unit: Unit, window: Window) -> int:
     match Unit.REQUESTS if window is Window.IN_FLIGHT else unit:
         case Unit.MICRO_USD:
-            return 0
+            return MONEY_SHARE
         case Unit.REQUESTS:
-            return 1
+            return CALL_SHARE
         case Unit.TOKENS:
-            return 2 if window is Window.MINUTE else 3
+            return RATE_SHARE if window is Window.MINUTE else QUOTA_SHARE

@@ -11,6 +11,8 @@ from pdp.core.prices import MILLION, Basis, Price, Terms
 from pdp.units import Units
 
 _NOTHING = Units()
+# Looking a member up on its enum is slow enough to show in Settle.
+_MONEY, _PROVISIONAL, _DOUBTFUL = Unit.MICRO_USD, Basis.PROVISIONAL, (Basis.PROVISIONAL, Basis.FALLBACK)
 # No one call comes near these. A provider that says otherwise is broken.
 _MOST_OF_A_UNIT = 10**10
 _MOST_MICRO_USD = 100_000 * MILLION
@@ -48,7 +50,7 @@ class Spend(NamedTuple):
 
     def on(self, counter: Counter) -> tuple[int, int]:
         """What it adds to a budget or quota, and how much of that is estimated."""
-        if counter.unit is Unit.MICRO_USD:
+        if counter.unit is _MONEY:
             return self.micro_usd, self.estimated_micro_usd
         return self.counted_tokens, self.estimated_tokens
 
@@ -110,17 +112,17 @@ def _charge(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: 
     known = pricing.counted(usage.reported.tokens, usage.reported) if usage.reported else 0
     counted, estimated_tokens = _real_or_estimated(counted, known, most.counted, guessed)
     spend = Spend(
-        requests=requests,
-        input_tokens=units.fresh_input,
-        cache_read_tokens=units.get("cache_read_tokens", 0),
-        cache_write_tokens=units.get("cache_write_tokens", 0),
-        output_tokens=units.get("output_tokens", 0),
-        tokens=most.tokens if tokens is None else tokens,
-        micro_usd=micro_usd,
-        estimated_micro_usd=estimated_micro_usd,
-        estimated_tokens=estimated_tokens,
-        counted_tokens=counted,
-        unpriced_requests=unpriced,
+        requests,
+        units.fresh_input,
+        units.get("cache_read_tokens", 0),
+        units.get("cache_write_tokens", 0),
+        units.get("output_tokens", 0),
+        most.tokens if tokens is None else tokens,
+        micro_usd,
+        estimated_micro_usd,
+        estimated_tokens,
+        counted,
+        unpriced,
     )
     return Charge(model.name, spend, usage.terms.provider or model.provider)
 
@@ -137,7 +139,7 @@ def _money(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: P
     if not (price := pricing.price_of(model, usage.terms)):
         return reserved, reserved, int(not reserved)
     cost = None if units is None else _cost(price, units, usage.tier, most.tier)
-    doubtful = price.basis in (Basis.PROVISIONAL, Basis.FALLBACK)
+    doubtful = price.basis in _DOUBTFUL
     if stated is not None and price.yields_to_stated:
         # An answer of many calls, such as a batch's, may cost more than any one call does.
         if 0 <= stated <= max(_MOST_STATED_USD, 10 * (cost or 0) / MILLION):
@@ -146,13 +148,13 @@ def _money(model: Model, most: Estimate, usage: Usage, guessed: bool, pricing: P
         doubtful = True
     if units is None or cost is None:
         return reserved, reserved, 0
-    if cost > max(_MOST_MICRO_USD, reserved) or (not cost and price.misses(units)):
+    if (cost > _MOST_MICRO_USD and cost > reserved) or (not cost and price.misses(units)):
         pricing.doubt(model.name, f"its usage comes to {cost // MILLION:,} dollars" if cost else _OTHER_UNITS)
         return reserved, reserved, int(not reserved)
-    if price.basis is Basis.PROVISIONAL:
+    if price.basis is _PROVISIONAL:
         pricing.provisional(model._replace(provider=usage.terms.provider or model.provider))
-    known = _cost(price, usage.reported, usage.tier, most.tier) if usage.reported else 0
-    micro_usd, estimated = _real_or_estimated(cost, min(known, cost), reserved, guessed)
+    known = min(cost, _cost(price, usage.reported, usage.tier, most.tier)) if usage.reported else 0
+    micro_usd, estimated = _real_or_estimated(cost, known, reserved, guessed)
     return micro_usd, micro_usd if doubtful else estimated, 0
 
 

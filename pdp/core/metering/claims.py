@@ -1,11 +1,11 @@
 """Which counters a call takes from. This is the one place where a call's keys are made."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from typing import Any, NamedTuple
-
-from cachetools import FIFOCache
+from math import inf
+from typing import Any
 
 from pdp.core.access import Caller
 from pdp.core.bounds import Bound, bounds_for
@@ -13,7 +13,7 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission
 from pdp.core.metering.batches import UsageKey
-from pdp.core.metering.calls import Estimate, Key, MeteredAs, Model, Tab, reservation, share_of
+from pdp.core.metering.calls import RATE_SHARE, Estimate, Key, MeteredAs, Model, Tab, reservation, share_of
 from pdp.core.metering.charges import Charge
 from pdp.core.metering.ledger import starts_from_records
 from pdp.core.periods import day_of, midnight, period_of
@@ -25,7 +25,8 @@ _WINDOWS = (Window.MONTH, Window.WEEK, Window.DAY, Window.SESSION, Window.IN_FLI
 _ANY_MODEL = (Model(""),)
 
 
-class Claim(NamedTuple):
+@dataclass(slots=True)
+class Claim:
     """A counter that a call takes from, and the limit on it."""
 
     key: Key
@@ -63,6 +64,12 @@ class Plan:
     gauges: Sequence[Any] = ()
     gauges_of: object = None
     _with_turns: dict[tuple[Counter, ...], "Plan"] = field(default_factory=dict)
+    # The smallest of its rates of tokens. An estimate that is larger draws less than it says.
+    _least_rate: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        rates = [claim.limit.value for claim in self.claims if claim.limit and claim.share == RATE_SHARE]
+        self._least_rate = min(rates, default=inf)
 
     def with_turns(self, counters: tuple[Counter, ...]) -> "Plan":
         """For a call that may pass the limits on these counters: it also takes the one turn that each has."""
@@ -83,24 +90,17 @@ class Plan:
 
     def amounts(self, estimates: Sequence[Estimate]) -> list[int]:
         """What a call takes from each claim."""
+        if len(estimates) == 1 and (shares := estimates[0].shares())[RATE_SHARE] <= self._least_rate:
+            return [shares[claim.share] for claim in self.claims]
         # A question about every model is measured as a call on any one.
-        models = self.tab.models or _ANY_MODEL
-        if len(estimates) > 1:
-            return [claim.amount(models, estimates) for claim in self.claims]
-        shares = estimates[0].shares()
-        amounts = []
-        for claim in self.claims:
-            amount = shares[claim.share]
-            too_large = claim.is_rate and claim.limit and amount > claim.limit.value
-            amounts.append(claim.amount(models, estimates) if too_large else amount)
-        return amounts
+        return [claim.amount(self.tab.models or _ANY_MODEL, estimates) for claim in self.claims]
 
 
 class Planner:
     """Finding a caller's counters costs more than the rest of Admit, so plans are kept for one snapshot and day."""
 
     def __init__(self) -> None:
-        self._plans: FIFOCache[tuple[object, ...], Plan] = FIFOCache(_CACHED_PLANS)
+        self._plans: OrderedDict[tuple[object, ...], Plan] = OrderedDict()
         self._under, self._day, self._begins, self._ends = (0, ""), date.min, 0.0, 0.0
 
     def plan(
@@ -109,15 +109,15 @@ class Planner:
         # Compare the object as well as its id: a rule that moves to another line leaves the id unchanged.
         if (under := (id(snapshot), snapshot.id)) != self._under or not self._begins <= wall < self._ends:
             zone = snapshot.deployment.timezone
-            self._plans, self._under, self._day = FIFOCache(_CACHED_PLANS), under, day_of(wall, zone)
+            self._plans, self._under, self._day = OrderedDict(), under, day_of(wall, zone)
             self._begins, self._ends = midnight(self._day, zone), midnight(self._day + timedelta(1), zone)
         # All of the caller but its key's allow-list, which decides no counter.
         key = caller[:2], caller[3:], models, kind
-        try:
-            return self._plans[key]
-        except KeyError:
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _CACHED_PLANS:
+                self._plans.popitem(last=False)
             plan = self._plans[key] = plan_for(snapshot, caller, models, kind, self._day)
-            return plan
+        return plan
 
     def plan_of(self, snapshot: Snapshot, tab: Tab, wall: float) -> Plan:
         """For a call that is open. It stays on the counters of the day of its admission."""

@@ -4,7 +4,7 @@ A line is `CRC JSON`, with values as `forms.py` has them. A tab is written out o
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from json.encoder import encode_basestring_ascii as _text
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -70,32 +70,38 @@ class Encoder:
         return _line(_json(["pdp-journal", FORMAT, books.holder_id, books.secret.hex(), machine]))
 
     def line(self, event: Event) -> bytes:
-        line = _line(self._usual(event) or self._any(event))
-        lines, self._definitions = self._definitions + line, b""
+        """The events that every call has are spelled out. `_any` would take as long as all the rest of an Admit."""
+        name = event[0]
+        if name == "open":
+            _, ticket, at, tab, estimates, request_id, lapse_after = event
+            text = (
+                f'{{"event":"open","ticket":"{ticket}","at":{at},"tab":{self._number(tab)},'
+                f'"estimates":[{_each(_estimate, estimates)}],"request_id":{_text(request_id)},'
+                f'"lapse_after":{lapse_after}}}'
+            )
+        elif name == "settle":
+            _, ticket, charges, reference = event
+            text = (
+                f'{{"event":"settle","ticket":"{ticket}","charges":[{_each(_charge, charges)}],'
+                f'"reference":{_text(reference)}}}'
+            )
+        elif name == "extend":
+            _, ticket, at, so_far = event
+            text = f'{{"event":"extend","ticket":"{ticket}","at":{at},"so_far":[{_each(_charge, so_far)}]}}'
+        elif name == "reserve":
+            _, ticket, tab, estimates = event
+            text = (
+                f'{{"event":"reserve","ticket":"{ticket}","tab":{self._number(tab)},'
+                f'"estimates":[{_each(_estimate, estimates)}]}}'
+            )
+        else:
+            text = self._any(event)
+        lines, self._definitions = self._definitions + _line(text), b""
         return lines
 
     def _any(self, event: Event) -> str:
         name, values = _split(event)
         return _json({"event": name, **dict(zip(_EVENTS[name], form_of(values, self._number), strict=True))})
-
-    def _usual(self, event: Event) -> str | None:
-        """The events that every call has. `_any` would take as long as all the rest of an Admit."""
-        name = event[0]
-        if name == "open":
-            _, ticket, at, tab, estimates, request_id, lapse_after = event
-            rest = (
-                f'"at":{at},"tab":{self._number(tab)},"estimates":[{",".join(map(_estimate, estimates))}],'
-                f'"request_id":{_text(request_id)},"lapse_after":{lapse_after}'
-            )
-        elif name == "extend":
-            _, ticket, at, so_far = event
-            rest = f'"at":{at},"so_far":[{",".join(map(_charge, so_far))}]'
-        elif name == "settle":
-            _, ticket, charges, reference = event
-            rest = f'"charges":[{",".join(map(_charge, charges))}],"reference":{_text(reference)}'
-        else:
-            return None
-        return f'{{"event":"{name}","ticket":"{ticket}",{rest}}}'
 
     def _number(self, tab: Tab) -> int:
         if tab not in self._numbers:
@@ -142,6 +148,10 @@ def parked_from(text: str) -> Parked:
         raise LaterFormat(version)
     parked: Parked = value_from(Parked, form)
     return parked
+
+
+def _each(text_of: Callable[[Any], str], values: Sequence[Any]) -> str:
+    return text_of(values[0]) if len(values) == 1 else ",".join(map(text_of, values))
 
 
 def _estimate(estimate: Estimate) -> str:

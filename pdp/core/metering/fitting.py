@@ -59,7 +59,7 @@ def judge_to_fit(
 
 
 def reserved_by(tab: Tab, estimates: Sequence[Estimate]) -> dict[Key, int]:
-    return {key: reservation(key.counter, tab.models, estimates) for key in tab.keys}
+    return dict(zip(tab.keys, tab.reserved(estimates), strict=True))
 
 
 def _shrunk(request: Request, sizing: Sizing, refusal: NoRoom) -> Request | None:

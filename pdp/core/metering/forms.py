@@ -91,7 +91,7 @@ def _named(kind: type, listed: Sequence[Any]) -> Mapping[str, Any]:
 def _defaults(kind: Any) -> Mapping[str, Any] | None:
     """Of each field. None for a type that has no fields."""
     if kind is Tab:
-        return {each.name: each.default for each in fields(Tab)}
+        return {each.name: each.default for each in fields(Tab) if each.init}
     if hasattr(kind, "_fields"):
         return {name: kind._field_defaults.get(name, MISSING) for name in kind._fields}
     return None

@@ -6,6 +6,7 @@ give it: a sidecar's leases, the database's figures, or plain counters. Judging 
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import tzinfo
+from functools import lru_cache
 from typing import TypeVar
 
 from pdp.core import access, caps
@@ -23,6 +24,7 @@ from pdp.core.snapshot import Snapshot
 # The kinds of limit that the database may hold for a team, and that must hold in an outage.
 _STORED = frozenset({Dimension.BUDGET, Dimension.TOKENS_PER_DAY})
 _HELD_RETRY_SECONDS = 2
+_FITS = Fit.FITS
 _BY_POLICY, _BY_DEFAULT = Admission(True, Reason.POLICY_ALLOWS), Admission(True, Reason.NO_POLICY)
 
 AnyGauge = TypeVar("AnyGauge", bound=Gauge)
@@ -53,30 +55,27 @@ def judge(
         return admission, []
     if obstacle:
         return obstacle, []
-    subjects = access.subjects_of(snapshot, request.caller) if snapshot.unknown_limits else ()
-    if not (snapshot.knows_limits_of(subjects) or _STORED.isdisjoint(snapshot.deployment.enforces)):
+    if (snapshot.unknown_limits or not snapshot.database_read) and _may_miss_a_limit(snapshot, request):
         return refused(Reason.DATABASE_UNAVAILABLE, DatabaseUnread(), retry_after=1), []
-    zone, moment = snapshot.deployment.timezone, now.monotonic
     if plan.unpriced:
         model, claim = plan.unpriced
-        budget = _state(claim, Figures(), zone)
+        budget = _state(claim, Figures(), snapshot.deployment.timezone)
         return refused(Reason.UNPRICED, NoPrice(model, budget), budget.limit.source), []
 
-    takes: list[Take[AnyGauge]] = []
+    moment, percent = now.monotonic, snapshot.serving.budget_warn_percent
+    takes = [*zip(plan.claims, gauges_of(plan, moment), plan.amounts(request.estimates))]  # noqa: B905
     unfit: list[tuple[Fit, Take[AnyGauge]]] = []
-    warnings: tuple[LimitState, ...] = ()
-    percent, fits = snapshot.serving.budget_warn_percent, Fit.FITS
-    for claim, gauge, amount in zip(plan.claims, gauges_of(plan, moment), plan.amounts(request.estimates)):  # noqa: B905
-        takes.append(take := (claim, gauge, amount))
+    for claim, gauge, amount in takes:
         if limit := claim.limit:
             # A request with no estimate still needs something left.
-            if (fit := gauge.fit(limit, amount or 1, moment, cut_off)) is not fits:
-                unfit.append((fit, take))
+            if (fit := gauge.fit(limit, amount or 1, moment, cut_off)) is not _FITS:
+                unfit.append((fit, (claim, gauge, amount)))
             elif (warn := claim.warn) and gauge.used * 100 >= warn.value * percent:
-                warnings += _warnings(claim, warn, gauge.figures_under(warn, moment), zone)
+                more = _warnings(claim, warn, gauge.figures_under(warn, moment), snapshot.deployment.timezone)
+                admission = admission._replace(warnings=admission.warnings + more)
     if unfit:
-        return _refusal(unfit, zone, now, doubts_forfeits), takes
-    return admission._replace(warnings=warnings) if warnings else admission, takes
+        return _refusal(unfit, snapshot.deployment.timezone, now, doubts_forfeits), takes
+    return admission, takes
 
 
 def judge_access(snapshot: Snapshot, request: Request) -> Admission:
@@ -111,11 +110,21 @@ def limits_of(plan: Plan, figures: Callable[[Claim], Figures], zone: tzinfo) -> 
     return tuple(found)
 
 
+def _may_miss_a_limit(snapshot: Snapshot, request: Request) -> bool:
+    """Whether the database may hold a limit on the caller that has not been read."""
+    is_known = snapshot.knows_limits_of(access.subjects_of(snapshot, request.caller))
+    return not (is_known or _STORED.isdisjoint(snapshot.deployment.enforces))
+
+
 def _state(claim: Claim, figures: Figures, zone: tzinfo) -> LimitState:
     assert claim.limit
     counter, period = claim.key
-    resets_at = period_named(counter.window, period).ends_at(zone) if counter.window.is_calendar else None
-    return LimitState(counter, claim.limit, figures, resets_at)
+    return LimitState(counter, claim.limit, figures, _end_of(counter.window, period, zone))
+
+
+@lru_cache(maxsize=256)
+def _end_of(window: Window, period: str, zone: tzinfo) -> float | None:
+    return period_named(window, period).ends_at(zone) if window.is_calendar else None
 
 
 def _warnings(claim: Claim, warn: Limit, figures: Figures, zone: tzinfo) -> tuple[LimitState, ...]:

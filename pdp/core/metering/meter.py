@@ -2,17 +2,15 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import inf
 
 from pdp.core.access import Reason
-from pdp.core.counters import Unit
 from pdp.core.errors import NotFound
 from pdp.core.limits import Limit
 from pdp.core.metering import model_names
-from pdp.core.metering.admission import Admission, NoRoom, Overload, overloaded, refused
+from pdp.core.metering.admission import Admission, LimitState, NoRoom, Overload, overloaded, refused
 from pdp.core.metering.books import Books
-from pdp.core.metering.calls import Key, MeteredAs, Now, Request
+from pdp.core.metering.calls import RATE_SHARE, Key, MeteredAs, Now, Request
 from pdp.core.metering.claims import Plan, Planner
 from pdp.core.metering.fitting import judge_to_fit, reserved_by
 from pdp.core.metering.judge import judge_access, limits_of
@@ -32,6 +30,8 @@ _LOOK_AGAIN_SECONDS = 0.05
 # On the threaded listener each holds a thread, and other callers need some too.
 _MOST_PATIENT = 64
 _NEW_NAMES = "new model names a day from one caller"
+# Looking a member up on its enum is slow enough to show in Admit.
+_RATES_ONLY = MeteredAs.RATES_ONLY
 _SPENT = (Reason.BUDGET_EXCEEDED, Reason.QUOTA_EXCEEDED)
 
 
@@ -96,6 +96,8 @@ class Meter:
             if waiter.ticket == ticket_id:  # An earlier Extend must not undo this one later.
                 waiter.asked = waiter.request = request
         outcome, judged = self._change(snapshot, ticket_id, request, now, self.shares.cut_off)
+        if isinstance(outcome, Admission) and outcome.allowed:
+            return outcome
         return self._answer_or_wait(Waiter(request, judged, None, ticket_id, now.monotonic), outcome, snapshot, now)
 
     def earlier(self, request: Request) -> str | None:
@@ -166,11 +168,11 @@ class Meter:
         books, shares = self.books, self.shares
         if self._closed:
             return overloaded()
-        if len(books.tickets) >= self.calls.capacity and plan.kind is not MeteredAs.RATES_ONLY:
+        if len(books.tickets) >= self.calls.capacity and plan.kind is not _RATES_ONLY:
             return overloaded(self.calls.capacity, "open tickets")
-        if len(books.unsent) + len(books.parked) >= MAX_UNREPORTED and plan.kind is not MeteredAs.RATES_ONLY:
+        if len(books.unsent) + len(books.parked) >= MAX_UNREPORTED and plan.kind is not _RATES_ONLY:
             return overloaded(MAX_UNREPORTED, "unreported usage records")
-        if not self._model_names.has_room_for(plan.tab) and plan.kind is not MeteredAs.RATES_ONLY:
+        if not self._model_names.has_room_for(plan.tab) and plan.kind is not _RATES_ONLY:
             return refused(Reason.QUOTA_EXCEEDED, Overload(model_names.MAX_NEW_NAMES_A_DAY, _NEW_NAMES))
         if len(shares.accounts) + len(shares.slices) >= MAX_COUNTERS:
             limited = [claim.key for claim in plan.claims if claim.limit]
@@ -200,12 +202,15 @@ class Meter:
         elif not admission.allowed:
             self._note_refusal(admission, takes, moment)
         elif takes:
-            ticket_id = self._take(request, plan, takes, moment)
-            admission = Admission(True, admission.reason, ticket_id, request.estimates, admission.warnings)
+            ticket_id, estimates = self._take(request, plan, takes, moment), request.estimates
+            limits = self._limits(snapshot, whole, moment) if request.wants_limits else ()
+            return Admission(True, admission.reason, ticket_id, estimates, admission.warnings, limits), request
         if request.wants_limits and (admission.allowed or admission.refusing_limit):
-            figures = partial(self.shares.remembered, now=moment)
-            admission = admission._replace(limits=limits_of(whole, figures, snapshot.deployment.timezone))
+            admission = admission._replace(limits=self._limits(snapshot, whole, moment))
         return admission, request
+
+    def _limits(self, snapshot: Snapshot, plan: Plan, now: float) -> tuple[LimitState, ...]:
+        return limits_of(plan, lambda claim: self.shares.remembered(claim, now), snapshot.deployment.timezone)
 
     def _change(
         self, snapshot: Snapshot, ticket_id: str, request: Request, now: Now, cut_off: bool
@@ -253,9 +258,9 @@ class Meter:
             claim, gauge, amount = take
             if (delay := gauge.take(amount, now)) is not None:
                 self.shares.schedule.ask([claim.key], now + delay)
-            if claim.is_rate and claim.key.counter.unit is Unit.TOKENS:
+            if claim.share == RATE_SHARE:
                 drawn.append(take)
-        return "" if plan.kind is MeteredAs.RATES_ONLY else self.calls.open(request, plan.tab, drawn, now)
+        return "" if plan.kind is _RATES_ONLY else self.calls.open(request, plan.tab, drawn, now)
 
     def _note_refusal(self, refusal: Admission, takes: list[Take], now: float) -> None:
         if not isinstance(cause := refusal.cause, NoRoom):

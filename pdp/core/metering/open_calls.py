@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from math import inf
 
 from pdp.core.counters import Window
 from pdp.core.errors import NotFound
 from pdp.core.metering.books import Books
-from pdp.core.metering.calls import Estimate, Now, Request, Tab, Usage, reservation
+from pdp.core.metering.calls import Estimate, Now, Request, Tab, Usage
 from pdp.core.metering.charges import Charge, Pricing, charges_for
 from pdp.core.metering.claims import Claim, Plan, Planner, is_turn, widened
 from pdp.core.metering.fitting import reserved_by
@@ -94,18 +95,20 @@ class OpenCalls:
 
     def extend(
         self, snapshot: Snapshot, ticket_id: str, so_far: Sequence[Usage], pricing: Pricing, now: Now
-    ) -> None:
+    ) -> Ticket:
         """`so_far` is from a gateway inside this process: if that ends, so has the call, and this is its charge."""
         ticket = self.open_ticket(ticket_id)
         charges = charges_for(ticket.tab.models, ticket.estimates, so_far, True, pricing) if so_far else ()
-        self._tab_for(snapshot, ticket_id, ticket.tab, charges)
+        if len(so_far) > 1:
+            self._tab_for(snapshot, ticket_id, ticket.tab, charges)
         self._books.extend(ticket_id, now.monotonic, charges)
+        return self._books.tickets[ticket_id]
 
     def change(self, ticket_id: str, plan: Plan, estimates: tuple[Estimate, ...], now: float) -> None:
         """Make these the call's reservation, on the plan's counters and those that it already has."""
         old = self._books.tickets[ticket_id].tab
-        kept = tuple(key for key in old.keys if key not in plan.tab.keys and not is_turn(key.counter))
-        keys = (*plan.tab.keys, *kept)
+        if (keys := plan.tab.keys) != old.keys:
+            keys += tuple(key for key in old.keys if key not in keys and not is_turn(key.counter))
         self._rebook(ticket_id, old if keys == old.keys else replace(old, keys=keys), estimates, now)
 
     def cover(self, ticket_id: str, known: Estimate, now: float) -> None:
@@ -180,13 +183,12 @@ class OpenCalls:
     def _charge(self, tab: Tab, closed: Ticket | None, charges: tuple[Charge, ...], now: float) -> None:
         """With no ticket to close, it is a correction, and the estimate counts until that is reported."""
         shares = self._shares
-        for key in tab.keys:
+        for key, released in zip(tab.keys, tab.reserved(closed.estimates) if closed else repeat(0)):  # noqa: B905
             counter, amount, estimated = key.counter, 0, 0
             for model, spend, _ in charges if counter.window is not _IN_FLIGHT else ():
                 if not counter.scope.models or counter.scope.covers_model(tab.restricted(model)):
                     more, guessed = spend.on(counter)
                     amount, estimated = amount + more, estimated + guessed
-            released = reservation(counter, tab.models, closed.estimates) if closed else 0
             if (delay := shares.account(key, now).charge(released, amount, estimated)) is not None:
                 shares.schedule.ask([key], now + delay)
         if not closed:
@@ -195,10 +197,10 @@ class OpenCalls:
     def _correct_rates(self, tab: Tab, drawn: list[Take], charges: tuple[Charge, ...], now: float) -> None:
         for claim, _, amount in drawn:
             scope = claim.key.counter.scope
-            used = sum(
-                spend.counted_tokens for model, spend, _ in charges if scope.covers_model(tab.restricted(model))
-            )
-            self._refund(claim, amount - used, now)
+            for model, spend, _ in charges:
+                if not scope.models or scope.covers_model(tab.restricted(model)):
+                    amount -= spend.counted_tokens
+            self._refund(claim, amount, now)
 
     def _refund(self, claim: Claim, tokens: int, now: float) -> None:
         """To a rate. A negative refund is a debt, which later calls wait out."""

@@ -85,8 +85,10 @@ class Shares:
         if plan.gauges_of is not self._round:
             plan.gauges_of = self._round
             plan.gauges = [
-                self.slice(key, limit, now) if limit and is_rate else self.account(key, now)
-                for key, limit, _, is_rate, _ in plan.claims
+                self.slice(each.key, each.limit, now)
+                if each.limit and each.is_rate
+                else self.account(each.key, now)
+                for each in plan.claims
             ]
         return plan.gauges
 

@@ -48,7 +48,8 @@ def sized(
 
     sizing = Sizing(estimates, most_context, most_output, context_tokens, least_output)
     largest = estimates(most_context, most_output) if most_context else request.estimates
-    return request._replace(estimates=largest, sizing=sizing)
+    caller, models, _, request_id, kind, wants_limits, lapse_after, _ = request
+    return Request(caller, models, largest, request_id, kind, wants_limits, lapse_after, sizing)
 
 
 def changed(
@@ -64,7 +65,8 @@ def changed(
     usages, estimates = [], []
     for at, (model, old) in enumerate(zip(request.models, request.estimates, strict=True)):
         usage = by_name.get(model.name, Usage()) if at else given[0]
-        usage = usage._replace(tier=usage.tier or old.tier)
+        if old.tier and not usage.tier:
+            usage = usage._replace(tier=old.tier)
         if usage.micro_usd is None and (usage.units is None or not model.price):
             price = None if usage.units is None else pricing.price_of(model, usage.terms)
             priced = estimate_of(usage, price, pricing.count_cache_reads) if price else old
