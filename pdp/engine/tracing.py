@@ -64,7 +64,7 @@ class _TracedCall:
 class CallTracer:
     """A call only leaves a note. One thread makes spans of the notes, and another sends them, so no call waits.
 
-    Spans that are made together cost a third as much, since the SDK's code stays in the processor's caches.
+    Spans that are made together cost much less, since the SDK's code stays in the processor's caches.
     """
 
     def __init__(self, protocol: str, monotonic: Callable[[], float]) -> None:
@@ -125,7 +125,7 @@ class CallTracer:
 
     def _end_lapsed(self, now: float) -> None:
         for ticket, call in list(self._open.items()):
-            if (silent := now - call.heard_at) > _SILENT_SECONDS and self._open.pop(ticket, None):
+            if (silent := now - call.heard_at) > _SILENT_SECONDS and self._open.pop(ticket, None) is not None:
                 call.lapsed = True
                 self._ended.append((call, time_ns() - int(silent * 1e9)))
 
