@@ -31,6 +31,9 @@ class Listener:
             ("grpc.keepalive_permit_without_calls", 1),
             ("grpc.http2.min_ping_interval_without_data_ms", _LEAST_PING_MILLISECONDS),
         ]
+        if max_request_bytes > limits.MAX_REQUEST_BYTES:
+            # Otherwise gRPC widens every call's window, and takes in prompts that no handler has asked for yet.
+            options.append(("grpc.http2.bdp_probe", 0))
         self._pools = [ThreadPoolExecutor(_THREADS, thread_name_prefix="calls")]
         self._server = grpc.server(self._pools[0], options=options, maximum_concurrent_rpcs=limits.MAX_CALLS)
         self.router = Router(self._server, metrics)

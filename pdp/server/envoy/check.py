@@ -1,6 +1,8 @@
 """ext_authz: Authorization/Check. It never sees an answer, so it takes no ticket."""
 
 import re
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
@@ -16,9 +18,11 @@ from pdp.formats.routes import Kind
 from pdp.server.envoy import contract, credentials
 from pdp.server.envoy.bodies import is_json
 from pdp.server.envoy.identity import Sources
+from pdp.server.envoy.reading_turns import ReadingTurns
 from pdp.server.envoy.refusals import refusal_for, refusal_of
 from pdp.server.envoy.request import RUNS_A_MODEL, Head, admit_request, headers_of, read_content
 from pdp.server.lanes import Lane
+from pdp.server.limits import LARGE_PROMPT_BYTES
 from pdp.server.metrics import Metrics
 from pdp.v1.decision_pb2 import Caller
 from pdp.v1.meter_pb2 import AdmitRequest
@@ -30,39 +34,68 @@ _OK, _DENIED = (StatusCode(code=each.value[0]) for each in (grpc.StatusCode.OK, 
 _RUNS_OTHER_MODELS = re.compile(r"/(batches|fine_tuning|realtime)(/|$)")
 
 
+class _Arrival:
+    """What has been read of a check so far. A refusal takes the form of the API, once that is known."""
+
+    head: Head | None = None
+    caller: Caller | Future[Caller]
+    # None for a browser's preflight.
+    asked: AdmitRequest | None = None
+
+
 class ExtAuthz:
     def __init__(self, engine: Engine, metrics: Metrics, settings: Envoy, lane: Lane) -> None:
         self._engine = engine
         self._observe = metrics.timer(_METHOD)
         self._settings = settings
         self._lane = lane
+        self._turns = ReadingTurns()
+        # The allocator keeps what each thread has freed, so one thread reads them all.
+        self._large_prompts = ThreadPoolExecutor(1, "large prompts")
 
     def handlers(self) -> dict[str, Any]:
-        def check(data: bytes, _: grpc.ServicerContext) -> Any:
+        def check(messages: Iterator[bytes], _: grpc.ServicerContext) -> Any:
             started = perf_counter()
-            response = self.check(data)
+            response = self.check(messages)
             self._observe(perf_counter() - started)
             return response
 
         check.experimental_thread_pool = self._lane  # type: ignore[attr-defined]
-        return {_METHOD: grpc.unary_unary_rpc_method_handler(check, None, CheckResponse.SerializeToString)}
+        # The same on the wire as a unary call, but the handler chooses when its message is taken in.
+        return {_METHOD: grpc.stream_unary_rpc_method_handler(check, None, CheckResponse.SerializeToString)}
 
-    def check(self, data: bytes) -> Any:
-        head = None
+    def check(self, messages: Iterator[bytes]) -> Any:
+        arrival = _Arrival()
         try:
-            request = CheckRequest.FromString(data)
-            head = head_of(request)
+            with self._turns.turn():
+                data = next(messages, b"")
+                if len(data) > LARGE_PROMPT_BYTES:
+                    self._large_prompts.submit(self._read, data, arrival).result()
+                else:
+                    self._read(data, arrival)
+                del data
             self._lane.check()
-            if head.is_preflight:
+            head, asked = arrival.head, arrival.asked
+            assert head
+            if asked is None:
                 self._engine.recorder.count(_METHOD, True, "passed")
                 return _allowed(head)
-            sources = sources_of(request, head)
-            caller = awaited(credentials.authenticate(self._engine, head, sources, self._settings, required=False))
-            asked = read(request, head, caller, self._settings)
+            # Each of these may wait for the database, and by now the prompt is let go.
+            asked.caller.CopyFrom(awaited(arrival.caller))
             admission = awaited(self._engine.metering.Admit(asked, method=_METHOD, wants_ticket=False))
             return _allowed(head) if admission.allowed else _denied(refusal_of(head, admission))
+        except grpc.RpcError:  # Envoy gave up before the check had arrived.
+            return CheckResponse(status=_DENIED)
         except Exception as error:
-            return _denied(refusal_for(error, head, self._engine, _METHOD))
+            return _denied(refusal_for(error, arrival.head, self._engine, _METHOD))
+
+    def _read(self, data: bytes, arrival: _Arrival) -> None:
+        request = CheckRequest.FromString(data)
+        head = arrival.head = head_of(request)
+        if not head.is_preflight:
+            sources = sources_of(request, head)
+            arrival.caller = credentials.authenticate(self._engine, head, sources, self._settings, required=False)
+            arrival.asked = read(request, head, Caller(), self._settings)
 
 
 def head_of(request: Any) -> Head:
