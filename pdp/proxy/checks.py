@@ -35,11 +35,15 @@ def check_config(config: Config) -> None:
     jwks = urlsplit(gateway.jwt.jwks_url if gateway.jwt else "")
     if jwks.scheme == "http" and not (config.insecure or addresses.is_local(f"{jwks.hostname}:80")):
         raise Invalid("gateway.jwt.jwksUrl needs https://, or whoever is on the way could sign in as anyone")
-    if gateway.jwt and config.sign_in and not config.envoy.user_claim and config.sign_in.user_claim != "sub":
-        raise Invalid(
-            f"gateway.jwt names users by the claim 'sub' and signIn by {quoted(config.sign_in.user_claim)}, so one "
-            "person would have two budgets: set envoy.userClaim to the claim in which tokens have that name"
-        )
+    read = gateway.with_claims(config.envoy)
+    for kind in ("user", "team", "groups") if gateway.jwt and config.sign_in else ():
+        chosen, used, meant = (getattr(each, f"{kind}_claim") for each in (config.envoy, read, config.sign_in))
+        if not chosen and used != meant:
+            harm = "one person would have two budgets" if kind == "user" else "a token would escape rules"
+            raise Invalid(
+                f"gateway.jwt reads the {kind} from the claim {quoted(used)} and signIn from {quoted(meant)}, so "
+                f"{harm}: set envoy.{kind}Claim to the claim in which tokens have that"
+            )
     for name, field in type(config.envoy).model_fields.items():
         if name in ("team_header", "user_header", "groups_header", "provider_header") and getattr(
             config.envoy, name

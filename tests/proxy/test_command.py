@@ -69,6 +69,20 @@ def refusal(tmp_path, config, **env):
             {},
             "one person would have two budgets: set envoy.userClaim",
         ),
+        (
+            {
+                "gateway": {"jwt": {"issuer": "login", "audience": "pdp", "jwksFile": "keys.json"}},
+                "signIn": {
+                    "issuer": "http://127.0.0.1:1",
+                    "clientId": "pdp",
+                    "clientSecretEnv": "S",
+                    "groupsClaim": "roles",
+                },
+                "envoy": {"userClaim": "email"},
+            },
+            {},
+            "a token would escape rules: set envoy.groupsClaim",
+        ),
         ({"gateway": {"tls": {"cert": "no.crt", "key": "no.key"}}}, {}, "cannot be read"),
         ({"envoy": {"teamHeader": "x-team"}}, {}, "envoy.teamHeader would let the gateway's clients choose"),
         ({"policies": [BUDGET[0] | {"kind": "Other"}]}, {}, "p.yaml"),
