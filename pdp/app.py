@@ -22,6 +22,7 @@ from pdp.live.clock import Clock
 from pdp.live.files import FileChannel
 from pdp.live.fleet import Presence
 from pdp.live.keys import KeyKeeper
+from pdp.live.last_read import LastRead
 from pdp.live.loop import Loop
 from pdp.live.metering import LiveMeter
 from pdp.live.price_updates import DailyUpdates
@@ -81,7 +82,8 @@ class App:
         if database.kind == "sqlite":
             database.clock = clock.time
         readings = Readings(holder, database, clock)
-        resolver = Resolver(database, holder, readings, config.ttl, clock)
+        last_read = LastRead(Path(config.state_dir), config.database_url)
+        resolver = Resolver(database, holder, readings, last_read, config.ttl, clock)
         meter = LiveMeter(holder, readings, DatabaseLedger(database), clock, Path(config.state_dir))
         upkeep = Upkeep(database, holder, meter, clock)
         keys = KeyKeeper(database, resolver, clock)

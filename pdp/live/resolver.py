@@ -16,6 +16,7 @@ from pdp.core.rules import Subject
 from pdp.core.snapshot import Stored
 from pdp.live.clock import Clock
 from pdp.live.holder import Holder
+from pdp.live.last_read import LastRead
 from pdp.live.readings import Readings, horizon
 from pdp.live.source import FeedHealth
 from pdp.store import caps, keyring, overrides, prices, readings, serving, teams
@@ -99,7 +100,9 @@ class _Read(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, database: Database, holder: Holder, held: Readings, ttl: float, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, holder: Holder, held: Readings, last_read: LastRead, ttl: float, clock: Clock
+    ) -> None:
         self.source = FeedHealth("database")
         self.ttl = ttl
         self.contract_broken = False
@@ -110,6 +113,7 @@ class Resolver:
         self._database = database
         self._holder = holder
         self._readings = held
+        self._last_read = last_read
         self._clock = clock
         # Reads and this server's own writes take turns, so an older read never replaces a newer write.
         self._turn = Lock()
@@ -124,10 +128,12 @@ class Resolver:
                 stored, self._holder.keys, shared, faults = self._database.read(self._read)
                 if stored.price_update is not self._holder.stored.price_update:
                     price_list.prepare(stored.price_update)
-                self._holder.set_stored(stored)
+                self._set(stored)
                 if shared:
                     self._readings.merge(shared)
         except PdpError as error:
+            if not (self._reads or self.failing):
+                self._holder.set_stored(self._last_read.restored(self._holder.stored))
             self.contract_broken |= isinstance(error, ContractBroken)
             self.failing = True
             self.source.failed(str(error))
@@ -153,7 +159,7 @@ class Resolver:
             self._turn.release()
 
     def put_in_force(self, **changes: Any) -> None:
-        self._holder.set_stored(replace(self._holder.stored, **changes))
+        self._set(replace(self._holder.stored, **changes))
 
     def read_keys(self) -> bool:
         """Read only the keys, now. Returns whether they had changed."""
@@ -161,6 +167,10 @@ class Resolver:
             last = self._holder.keys
             keys = self._holder.keys = self._database.read(lambda connection: keyring.read(connection, last))
         return keys.revision != last.revision
+
+    def _set(self, stored: Stored) -> None:
+        self._holder.set_stored(stored)
+        self._last_read.keep(stored)
 
     def _next_first_retry(self) -> float:
         wait, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, _LONGEST_FIRST_RETRY_SECONDS)

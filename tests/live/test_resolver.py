@@ -9,6 +9,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from harness.policies import policy, rate
 from harness.waiting import eventually
+from pdp.live.last_read import LastRead
 from pdp.live.resolver import Resolver
 from pdp.store import caps
 from pdp.v1 import admin_pb2 as pb
@@ -151,7 +152,9 @@ def test_until_the_first_read_the_database_is_tried_again_soon(start, tmp_path):
     sidecar = start(database=f"sqlite:///{tmp_path}/d.db", ttl=3000)
     assert sidecar.client.admit(team="ml", model="small").http_status == 503
     state = sidecar.app.state
-    another = Resolver(state.database, state.holder, state.readings, 3000, state.clock)
+    another = Resolver(
+        state.database, state.holder, state.readings, LastRead(sidecar.folder, "sqlite:///x"), 3000, state.clock
+    )
     assert [another.refresh() for _ in range(5)] == [0.5, 1, 2, 4, 4]
     (tmp_path / "d.db").unlink()
     eventually(lambda: sidecar.client.admit(team="ml", model="small"))

@@ -60,6 +60,30 @@ def test_decisions_keep_their_values_and_the_sidecar_recovers_by_itself(start, p
     assert authorize(sidecar, "user:kim", "run.read")[0] == "allow"
 
 
+def test_a_restart_in_an_outage_keeps_what_was_last_read(start, postgres, tmp_path):
+    config = {"database": postgres.url(), "stateDir": str(tmp_path / "kept")}
+    first = start(**config)
+    first.admin.PutTeam(pb.PutTeamRequest(team=pb.Team(name="off", rpm=5, suspended=True)))
+    first.admin.UpdateUsageCaps(pb.UpdateUsageCapsRequest(set={"five_hour_pct": 40}))
+    for user in ("kim", "lee"):
+        first.admin.AddOverride(pb.AddOverrideRequest(scope={"user": user}, suspended=True, until="never"))
+    first.admin.RemoveOverride(pb.RemoveOverrideRequest(id=2))
+    assert first.cli("overrides", "add", "--team=ml", "--model=small", "--rpm=1", "--until=1h").returncode == 0
+    first.stop()
+    with postgres.server.stopped():
+        second = start(**config)
+        assert decisions(second)[:3] == (decision_pb2.REASON_TEAM_SUSPENDED, 5, True)
+        allowed = [bool(second.client.allows(team="ml", user=user, model="small")) for user in ("kim", "lee")]
+        assert allowed == [False, True] and second.client.team_limits(team="ml").database_unread
+        assert start(**config | {"database": f"{postgres.url()}_other"}).client.allows(team="off", model="small")
+        [kept] = (tmp_path / "kept").glob("last-read*")
+        kept.write_bytes(kept.read_bytes()[:-9])
+        assert start(**config).client.allows(team="off", model="small")
+    postgres.sql("DELETE FROM teams")
+    second.app.refresh()
+    assert second.client.allows(team="off", model="small")
+
+
 def test_after_starting_in_an_outage_no_row_is_used_before_the_contract_passes(start, postgres):
     bind(start(database=postgres.url()).admin, "user:kim", "owner")
     postgres.sql("CREATE TABLE notes (note text)")
