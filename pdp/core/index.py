@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -116,12 +116,16 @@ def index_files(
             for bound in map(Subject, groups[policy.group].teams) if each_team else [subject]:
                 limiting.setdefault(bound, []).append(candidate)
 
+    # Each list is let go before the next part is built, which then takes its memory.
+    model_rules = {subject: tuple(sorted(access.pop(subject))) for subject in list(access)}
+    limit_rules = {subject: tuple(limiting.pop(subject)) for subject in list(limiting)}
+
     def team_limits(name: str) -> Limits:
         base = base_candidates(teams[name], "config") if name in teams else ()
-        return layer([*base, *limiting.get(Subject(name), ()), *limiting.get(EVERYONE, ())], teams.get(name))
+        return layer([*base, *limit_rules.get(Subject(name), ()), *for_everyone], teams.get(name))
 
-    subjects = *access, *limiting
-    limits_each_team = any(each.measure.by_team for each in limiting.get(EVERYONE, ()))
+    subjects, for_everyone = (*model_rules, *limit_rules), limit_rules.get(EVERYONE, ())
+    limits_each_team = any(each.measure.by_team for each in for_everyone)
     return FileRules(
         policy_count=count,
         catalog=catalog,
@@ -135,19 +139,19 @@ def index_files(
         team_ids=listed_ids(ids_by_team or {}, limits_each_team),
         team_names=KnownNames(chain(teams, (each.team for each in subjects), *(g.teams for g in groups.values()))),
         user_names=KnownNames(chain((each.user for each in subjects), *(g.users for g in groups.values()))),
-        access={subject: tuple(sorted(rules)) for subject, rules in access.items()},
-        limit_rules={subject: tuple(candidates) for subject, candidates in limiting.items()},
+        access=model_rules,
+        limit_rules=limit_rules,
         member_measures=frozenset(
             candidate.measure
             for group in groups
-            for candidate in limiting.get(Subject(group=group), ())
+            for candidate in limit_rules.get(Subject(group=group), ())
             if candidate.measure.by_user and candidate.limits
         ),
         limits={
             name: team_limits(name)
-            for name in {*teams, *(team for team, user, *_ in limiting if team and not user)}
+            for name in {*teams, *(team for team, user, *_ in limit_rules if team and not user)}
         },
-        admit_teams=teams_needing_admit(limiting),
+        admit_teams=teams_needing_admit(limit_rules),
         policy_digest=policy_digest,
         digest=policy_digest
         + digest_of(dict(catalog.aliases), dict(groups))
@@ -170,16 +174,22 @@ def teams_needing_admit(limiting: Mapping[Subject, Iterable[Candidate]]) -> set[
 
 
 def _limit(policy: Policy, rule: LimitRule) -> Limit:
+    source, place = _origin(policy.name, rule.name, policy.file, rule.line)
     return Limit(
         rule.value,
         rule.blocks,
-        f"policy:{policy.name}/{rule.name}",
+        source,
         rule.fails_closed,
         rule.grant,
         rule.renew_seconds,
         rule.admin_contact,
-        location(policy.file, rule.line),
+        place,
     )
+
+
+@lru_cache(1)  # The limits of one rule, such as its rpm and tpm, share these.
+def _origin(policy: str, rule: str, file: str, line: int) -> tuple[str, str]:
+    return f"policy:{policy}/{rule}", location(file, line)
 
 
 def _rank(policy: Policy, rule: LimitRule, tags: TagRules) -> Rank:

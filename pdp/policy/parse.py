@@ -1,10 +1,10 @@
 """From one file's bytes to its policies."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from functools import lru_cache, partial
 from itertools import islice
 from sys import intern
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -18,9 +18,11 @@ from pdp.policy.schema import GovernancePolicy, PolicyList, Rule
 from pdp.policy.tree import Document, documents
 from pdp.policy.validation import faults, located
 
+_Item = TypeVar("_Item")
+
 _WINDOWS = {"CalendarDay": Window.DAY, "CalendarWeek": Window.WEEK, "CalendarMonth": Window.MONTH}
 # Documents take a hundred times their bytes in memory, so those of a larger file are held one at a time.
-_READ_AHEAD_FILE_BYTES = 1024 * 1024
+_SMALL_FILE_BYTES = 1024 * 1024
 
 
 def parse(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
@@ -50,22 +52,26 @@ def policy_documents(file: str, data: bytes, problems: list[Problem]) -> Iterato
 
 def _parse_to_the_end(file: str, data: bytes, enforced: Set[Dimension]) -> Iterator[Policy | Problem]:
     problems: list[Problem] = []
-    found = policy_documents(file, data, problems)
-    for document in _read_ahead(found) if len(data) <= _READ_AHEAD_FILE_BYTES else found:
-        try:
-            policy = GovernancePolicy.model_validate(document.value)
-        except ValidationError as error:
-            for path, message in faults(GovernancePolicy, error):
-                yield located(file, document, path, message, _context(document.value))
-        else:
-            yield from _flatten(file, document, policy, enforced)
+    at_once = 16 if len(data) <= _SMALL_FILE_BYTES else 1
+    found = _ahead(policy_documents(file, data, problems), at_once)
+    for item in _ahead(_validated(file, found), at_once):
+        yield from [item] if isinstance(item, Problem) else _flatten(file, *item, enforced)
     yield from problems
 
 
-def _read_ahead(found: Iterator[Document]) -> Iterator[Document]:
-    """Reading and checking are a seventh faster if they take long turns, as each fills the processor's caches."""
-    while several := list(islice(found, 16)):
+def _ahead(items: Iterator[_Item], count: int) -> Iterator[_Item]:
+    """The steps of parsing are a seventh faster if they take long turns, as each fills the processor's caches."""
+    while several := list(islice(items, count)):
         yield from several
+
+
+def _validated(file: str, found: Iterable[Document]) -> Iterator[tuple[Document, GovernancePolicy] | Problem]:
+    for document in found:
+        try:
+            yield document, GovernancePolicy.model_validate(document.value)
+        except ValidationError as error:
+            for path, message in faults(GovernancePolicy, error):
+                yield located(file, document, path, message, _context(document.value))
 
 
 def _context(value: Any) -> str:

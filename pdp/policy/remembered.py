@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from pdp.policy.parse import parse
 from pdp.policy.problems import Problem
 
 _CLASSES = {each.__name__: each for each in (Policy, AccessRule, LimitRule, Per, Unit, Window)}
+# Pickle holds a copy of every tuple until it is done, and Python would not give that memory back.
+_PIECE = 200
 
 
 def parse_remembering(
@@ -31,12 +34,12 @@ def parse_remembering(
         for item in known.get(key) or parse(file, data, enforced):
             items.append(item)
             yield item
-        if not any(isinstance(item, Problem) for item in items):
+        if items and not any(isinstance(item, Problem) for item in items):
             kept[key] = items
     if kept.keys() != known.keys():
         with suppress(OSError):
             memory.parent.mkdir(parents=True, exist_ok=True)
-            memory.write_bytes(zlib.compress(pickle.dumps(kept), 1))
+            memory.write_bytes(zlib.compress(b"".join(_pieces(kept)), 1))
 
 
 def _parser_digest(enforced: Set[Dimension]) -> bytes:
@@ -45,10 +48,23 @@ def _parser_digest(enforced: Set[Dimension]) -> bytes:
     return blake2b(b"\0".join([repr(sorted(enforced)).encode(), *map(Path.read_bytes, sources)])).digest()
 
 
+def _pieces(kept: dict[bytes, list[Policy | Problem]]) -> Iterator[bytes]:
+    """The last is empty."""
+    keyed = ((key, item) for key, items in kept.items() for item in items)
+    while piece := list(islice(keyed, _PIECE)):
+        yield pickle.dumps(piece)
+    yield pickle.dumps([])
+
+
 def _read(memory: Path) -> dict[bytes, list[Policy | Problem]]:
     """zlib's checksum finds a file that was cut short or damaged. Another release's may fail in any way."""
     with suppress(Exception):
-        return dict(_PoliciesOnly(io.BytesIO(zlib.decompress(memory.read_bytes()))).load())
+        stream = io.BytesIO(zlib.decompress(memory.read_bytes()))
+        known: dict[bytes, list[Policy | Problem]] = {}
+        while piece := _PoliciesOnly(stream).load():
+            for key, item in piece:
+                known.setdefault(key, []).append(item)
+        return known
     return {}
 
 

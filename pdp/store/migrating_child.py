@@ -1,5 +1,6 @@
 """Migrating SQLite in a child process. Once imported, Alembic would hold 8 MB of a sidecar's memory for good."""
 
+import os
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -19,3 +20,4 @@ def migrate_in_child(database: Database, url: str) -> None:
 if __name__ == "__main__":
     with closing(Database(sys.argv[1], patient=True)) as child_database:
         child_database.unverified("migrate", to_version)
+    os._exit(0)  # The sidecar is waiting, and Python is slow to take its modules apart.
