@@ -3,6 +3,7 @@
 from bench.sections import (
     admit,
     batch,
+    boot,
     database,
     diff,
     edit,
@@ -39,6 +40,7 @@ SECTIONS = {
         stream,
         batch,
         flood,
+        boot,
         scale,
         groups,
         keys,

@@ -19,7 +19,22 @@ _LIBRARIES = """
 import os, grpc, h2corn, prometheus_client, sqlalchemy.dialects.sqlite, sqlite3, typer, yaml
 import google.protobuf.struct_pb2
 from pydantic import BaseModel
-print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
+"""
+# A library's code is resident only once it has run.
+_EACH_USED_ONCE = """
+from concurrent.futures import ThreadPoolExecutor
+class Model(BaseModel):
+    name: str
+Model(**yaml.load("name: a", yaml.CSafeLoader))
+sqlalchemy.create_engine("sqlite://").connect().execute(sqlalchemy.select(1))
+server = grpc.server(ThreadPoolExecutor(1))
+port = server.add_insecure_port("127.0.0.1:0")
+server.start()
+grpc.channel_ready_future(grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])).result(10)
+"""
+_PRINT_MB = """
+print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6, flush=True)
+os._exit(0)
 """
 
 
@@ -36,13 +51,20 @@ def measure(lab):
             name, ours = f"Memory at rest, {size:,} policies", [sidecar.resident_mb()]
             yield compare(name, "MB", ours, "Cerbos", [cerbos.resident_mb()], ("<", 1))
             yield compare(name, "MB", ours, "OPA", [opa.resident_mb()], ("≤", _SIZES[size]))
-        floor, opa = float(subprocess.check_output([sys.executable, "-c", _LIBRARIES])), servers[1000][2]
-        yield compare(
-            "Memory of Python with only our libraries", "MB", [floor], "OPA at 1,000", [opa.resident_mb()]
-        )
+        for name, megabytes in _floors(lab):
+            yield compare(name, "MB", [megabytes], "OPA at 1,000", [servers[1000][2].resident_mb()])
         yield from churn
         peak = _reload(servers[10_000][0], revision=1, every_file=True)
         yield Row("Peak memory while all of 10,000 policies reload", "MB", peak)
+
+
+def _floors(lab):
+    for name, script in (("", _LIBRARIES), (", each used once", _LIBRARIES + _EACH_USED_ONCE)):
+        printed = subprocess.check_output([sys.executable, "-c", script + _PRINT_MB])
+        yield f"Memory of Python with only our libraries{name}", float(printed)
+    with Sidecar(lab, policies=1, files=1) as sidecar:
+        h2load.calls_per_second(sidecar.allows_call(0), 2000)
+        yield "Memory at rest, one policy", sidecar.resident_mb()
 
 
 def _many_reloads(lab):

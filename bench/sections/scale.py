@@ -3,7 +3,7 @@
 from bench import h2load
 from bench.report import compare
 from bench.rounds import alternate, p50
-from bench.servers.opa import Opa
+from bench.sections.boot import TARGET
 from bench.servers.sidecar import Sidecar
 
 FEW, MANY, MOST = 10, 10_000, 100_000
@@ -26,18 +26,9 @@ def measure(lab):
     short_seconds, short_megabytes = zip(before, after, strict=True)
     yield compare(f"Boot time {at}", "s", [seconds] * 2, f"at {MANY:,}", short_seconds, ("≤", 12))
     yield compare(f"Memory after boot {at}", "MB", [megabytes] * 2, f"at {MANY:,}", short_megabytes, ("≤", 12))
-    yield from _boots_beside_opa(lab)
-
-
-def _boots_beside_opa(lab):
-    first, again, opa = [], [], []
-    for _ in range(lab.effort(3, 1)):
-        sidecar = Sidecar(lab, MANY)
-        for seconds, server in ((first, sidecar), (again, sidecar), (opa, Opa(lab, MANY, files=100))):
-            with server:
-                seconds.append(server.boot_seconds)
-    yield compare(f"First boot at {MANY:,} policies", "s", first, "OPA", opa)
-    yield compare(f"Restart at {MANY:,} policies", "s", again, "OPA", opa)
+    if not lab.quick:
+        with Sidecar(lab, MOST).of_release("0.2.0") as earlier:
+            yield compare(f"First boot {at}", "s", [seconds], "pdp 0.2.0", [earlier.boot_seconds], TARGET)
 
 
 def _boot(lab):

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench import require, workload
 from bench.servers.base import HOST, PolicyServer
+from harness.releases import released_python
 from harness.waiting import free_port
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.meter_pb2 import AdmitRequest, Usage
@@ -42,6 +43,10 @@ class Sidecar(PolicyServer):
         if database:
             self.environ["PDP_DATABASE"] = database
         self.edit_all(revision=0)
+
+    def of_release(self, version):
+        self.command[:1] = [released_python(version), "-P"]
+        return self
 
     def edit(self, number, revision):
         """Rewrite the file that holds this policy. Every policy in it changes."""
