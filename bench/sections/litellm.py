@@ -53,7 +53,7 @@ def _start(lab, stack):
         folder.mkdir()
         if not metered:
             del config["litellm_settings"]["callbacks"]
-        env = {"PDP_LITELLM_ADDRESS": address, **litellm_proxy.pointed_at(provider)}
+        env = {"PDP_LITELLM_ADDRESS": address, "PDP_LITELLM_LOCAL": "true", **litellm_proxy.pointed_at(provider)}
         launcher = "taskset", "-c", str(lab.server_core)
         urls[metered] = stack.enter_context(litellm_proxy.proxy(folder, config, keys, launcher, **env))
     return urls

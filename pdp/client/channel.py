@@ -48,5 +48,9 @@ def open_channel(address: str, tls: Tls | None) -> grpc.Channel:
 
 def error_of(failure: Any) -> Error:
     """From a `grpc.RpcError`."""
-    unanswered = failure.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
-    return (Unavailable if unanswered else Error)(failure.code(), failure.details() or "")
+    return error_with(failure.code(), failure.details() or "")
+
+
+def error_with(code: grpc.StatusCode, message: str) -> Error:
+    unanswered = code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+    return (Unavailable if unanswered else Error)(code, message)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import (
@@ -19,8 +21,10 @@ import grpc
 from pdp.client import calls, meter_calls
 from pdp.client.answers import Admission, Error, Refused
 from pdp.client.calls import Call, Result
-from pdp.client.connection import Connection
+from pdp.client.channel import Tls
+from pdp.client.connection import DEFAULT_ADDRESS, Connection
 from pdp.client.keepalive import LAPSE_AFTER_SECONDS
+from pdp.client.local import LocalSockets, endpoint_of
 from pdp.client.usage import Metered
 
 log = logging.getLogger("pdp.client")
@@ -62,23 +66,8 @@ def _blocking(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatena
 def _awaitable(
     describe: Callable[Arguments, Call[Result]],
 ) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
-    async def ask(client: "AsyncClient", call: Call[Result]) -> Result:
-        # Not grpc.aio: once a process has used that, a fork leaves both parent and child hanging.
-        ended: Future[Result] = Future()
-        ended.set_running_or_notify_cancel()
-
-        def end(answer: "grpc.Future[Any]") -> None:
-            # On grpcio's thread, so that a failed Settle is retried even if its caller has been cancelled.
-            try:
-                ended.set_result(client._outcome(call, answer.result))
-            except Exception as error:
-                ended.set_exception(error)
-
-        client._ask_later(call).add_done_callback(end)
-        return await asyncio.wrap_future(ended)
-
     def method(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> _Unanswered[Result]:
-        return _Unanswered(ask(client, describe(*args, **kwargs)))
+        return _Unanswered(client._answer(describe(*args, **kwargs)))
 
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
     return method
@@ -216,6 +205,24 @@ class Client(Connection):
 class AsyncClient(Connection):
     """The same calls as Client, to be awaited on any event loop."""
 
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        tls: Tls | None = None,
+        timeout: float | None = None,
+        local: bool = False,
+    ) -> None:
+        """`local` says that the address is a local listener's, which can be called at much less cost."""
+        if local:
+            endpoint_of(address)
+            if tls:
+                raise ValueError("the local listener has no TLS")
+        super().__init__(address, tls=tls, timeout=timeout)
+        self._local = local
+        # By process id, or a forked child would read its parent's answers.
+        self._sockets: defaultdict[int, LocalSockets] = defaultdict(lambda: LocalSockets(address))
+
     allows = _awaitable(calls.allows)
     filter_models = _awaitable(calls.filter_models)
     team_limits = _awaitable(calls.team_limits)
@@ -238,7 +245,36 @@ class AsyncClient(Connection):
             await asyncio.wait(settling)
         if self._retries:
             await asyncio.to_thread(self._finish_retries)
+        if sockets := self._sockets.pop(os.getpid(), None):
+            sockets.close()
         self._disconnect()
+
+    async def _answer(self, call: Call[Result]) -> Result:
+        if not (self._local and (sockets := self._sockets[os.getpid()]).can_take(call)):
+            return await self._answer_by_grpc(call)
+        try:
+            return call.convert(await sockets.ask(call, self._seconds_for(call)))
+        except Error as error:
+            self._retry(call, error)
+            raise
+        except asyncio.CancelledError:
+            self._retry(call, Error(grpc.StatusCode.CANCELLED, "its caller was cancelled"))
+            raise
+
+    async def _answer_by_grpc(self, call: Call[Result]) -> Result:
+        # Not grpc.aio: once a process has used that, a fork leaves both parent and child hanging.
+        ended: Future[Result] = Future()
+        ended.set_running_or_notify_cancel()
+
+        def end(answer: "grpc.Future[Any]") -> None:
+            # On grpcio's thread, so that a failed Settle is retried even if its caller has been cancelled.
+            try:
+                ended.set_result(self._outcome(call, answer.result))
+            except Exception as error:
+                ended.set_exception(error)
+
+        self._ask_later(call).add_done_callback(end)
+        return await asyncio.wrap_future(ended)
 
     @cached_property
     def _settling(self) -> set[asyncio.Task[None]]:

@@ -60,10 +60,13 @@ class Connection:
             return call.convert(answer())
         except grpc.RpcError as failure:
             error = self._failed(failure)
+        self._retry(call, error)
+        raise error
+
+    def _retry(self, call: Call[Any], error: Error) -> None:
         if call.retried:
             _retrying.add(self)
             error.retrying = self._retries.setdefault(os.getpid(), Retries(self._ask_again)).add(call, error)
-        raise error
 
     def _ask_again(self, call: Call[Any]) -> None:
         self._ask(replace(call, retried=False))

@@ -20,6 +20,8 @@ _Commas = BeforeValidator(lambda text: [part.strip() for part in text.split(",")
 
 class CallbackSettings(BaseModel, extra="forbid", frozen=True):
     address: str = DEFAULT_ADDRESS
+    # The address is a local listener's.
+    local: bool = False
     timeout: float = Field(2, gt=0, le=600)
     tls_ca: FilePath | None = None
     tls_cert: FilePath | None = None
@@ -52,4 +54,8 @@ class CallbackSettings(BaseModel, extra="forbid", frozen=True):
 
     def client(self) -> AsyncClient:
         files = self.tls_ca, self.tls_cert, self.tls_key
-        return AsyncClient(self.address, tls=Tls(*files) if any(files) else None, timeout=self.timeout)
+        try:
+            tls = Tls(*files) if any(files) else None
+            return AsyncClient(self.address, tls=tls, timeout=self.timeout, local=self.local)
+        except ValueError as error:
+            raise SystemExit(f"pdp: {_PREFIX}*: {error}") from None

@@ -1,4 +1,4 @@
-"""JSON calls, in the unary form of the Connect protocol."""
+"""Calls in the unary form of the Connect protocol: JSON, or protobuf as the Python client sends it."""
 
 import asyncio
 import json
@@ -29,25 +29,29 @@ _HTTP_STATUSES = {
     Code.UNAUTHENTICATED: 401,
 }
 RELAY_PREFIX = "/admit/"
+PROTO_TYPE = b"application/proto"
 _ADMIT = "/pdp.v1.MeterService/Admit"
 _HEADERS = [(b"content-type", b"application/json")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS}
+_START_OF_PROTO = {**_START, "headers": [(b"content-type", PROTO_TYPE)]}
 
 
-async def run(calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], receive: Receive, send: Send) -> None:
+async def run(
+    calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], receive: Receive, send: Send, is_json: bool
+) -> None:
     try:
         with calls.places:
             if timeout := headers.get(b"connect-timeout-ms"):
                 if not (timeout.isdigit() and len(timeout) <= 10):
                     raise Invalid("connect-timeout-ms must be a number of up to 10 digits")
-                body = await within(int(timeout) / 1000, _answer(calls, path, headers, receive))
+                body = await within(int(timeout) / 1000, _answer(calls, path, headers, receive, is_json))
             else:
-                body = await _answer(calls, path, headers, receive)
+                body = await _answer(calls, path, headers, receive, is_json)
     except Exception as error:
         await fail(send, *await calls.failed(path, error))
     else:
-        await send(_START)
-        await send({"type": "http.response.body", "body": body + b"\n"})
+        await send(_START if is_json else _START_OF_PROTO)
+        await send({"type": "http.response.body", "body": body})
 
 
 async def relay(
@@ -90,7 +94,9 @@ async def fail(send: Send, code: Code, message: str, status: int = 0, *headers: 
     await send({"type": "http.response.body", "body": body})
 
 
-async def _answer(calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
+async def _answer(
+    calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], receive: Receive, is_json: bool
+) -> bytes:
     if not (method := calls.unary.get(path)):
         if path in calls.streams:
             raise Failure(Code.UNIMPLEMENTED, f"{path} is a stream, which needs gRPC")
@@ -102,11 +108,14 @@ async def _answer(calls: Dispatcher, path: str, headers: Mapping[bytes, bytes], 
         body = await _body(calls, event, receive, limits.MAX_REQUEST_BYTES)
     if (encoding := headers.get(b"content-encoding", framing.IDENTITY)) != framing.IDENTITY:
         body = framing.expand(body, encoding, limits.MAX_REQUEST_BYTES, Code.INVALID_ARGUMENT)
+    if not is_json:
+        reply: bytes = (await calls.answer(method, method.request.FromString(body))).SerializeToString()
+        return reply
     if len(body) <= limits.SMALL_REQUEST_BYTES:
         request = json_mapping.read(method.request, body or b"{}")
     else:
         request = await asyncio.to_thread(json_mapping.read, method.request, body)
-    return json_mapping.write(await calls.answer(method, request))
+    return json_mapping.write(await calls.answer(method, request)) + b"\n"
 
 
 async def _body(calls: Dispatcher, event: Any, receive: Receive, max_bytes: int) -> bytes:

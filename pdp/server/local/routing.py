@@ -11,7 +11,7 @@ from pdp.server.local.calls import Dispatcher, Receive, Send
 
 _GRPC_TYPES = {b"application/grpc", b"application/grpc+proto"}
 _JSON_TYPE = b"application/json"
-_TYPES = {_JSON_TYPE, *_GRPC_TYPES}
+_TYPES = {_JSON_TYPE, json_calls.PROTO_TYPE, *_GRPC_TYPES}
 
 
 def serve(calls: Dispatcher, scope: Any, receive: Receive, send: Send) -> Any:
@@ -49,9 +49,9 @@ def _call(calls: Dispatcher, scope: Any, receive: Receive, send: Send) -> Corout
         return grpc_calls.run(calls, scope["path"], headers, receive, send)
     if scope["path"].startswith(json_calls.RELAY_PREFIX):
         return json_calls.relay(calls, scope, headers, receive, send)
-    if media_type == _JSON_TYPE:
-        return json_calls.run(calls, scope["path"], headers, receive, send)
-    message = "content-type must be application/json, or application/grpc over HTTP/2"
+    if (is_json := media_type == _JSON_TYPE) or media_type == json_calls.PROTO_TYPE:
+        return json_calls.run(calls, scope["path"], headers, receive, send, is_json)
+    message = "content-type must be application/json or application/proto, or application/grpc over HTTP/2"
     return json_calls.fail(send, Code.INVALID_ARGUMENT, message, 415, (b"accept-post", _JSON_TYPE))
 
 
