@@ -1,7 +1,7 @@
 """python -m bench.litellm_reserving REDIS_PORT SIDECAR MODEL, in LiteLLM's environment.
 
 Reserves and settles as a LiteLLM proxy does around each call: by its own functions over Redis, or by pdp's client.
-For each line "litellm COUNT" or "pdp COUNT" that it reads, it prints the microseconds of that many.
+For each line "litellm COUNT", "local COUNT" or "grpc COUNT", it prints the microseconds of that many.
 """
 
 import asyncio
@@ -65,8 +65,8 @@ class OverRedis:
 
 
 class ThroughPdp:
-    def __init__(self, address, model):
-        self._client, self._model, self._charged = AsyncClient(address, timeout=60), model, 0
+    def __init__(self, address, model, local):
+        self._client, self._model, self._charged = AsyncClient(address, timeout=60, local=local), model, 0
 
     async def call(self):
         admission = await self._client.admit(
@@ -80,7 +80,11 @@ class ThroughPdp:
 
 
 async def main(redis_port, sidecar, model):
-    ways = {"litellm": OverRedis(int(redis_port), model), "pdp": ThroughPdp(sidecar, model)}
+    ways = {
+        "litellm": OverRedis(int(redis_port), model),
+        "local": ThroughPdp(sidecar, model, True),
+        "grpc": ThroughPdp(sidecar, model, False),
+    }
     while line := await asyncio.to_thread(sys.stdin.readline):
         name, count = line.split()
         times = []

@@ -28,7 +28,9 @@ spec:
   containers:
     - name: gateway
       image: your-gateway
-      env: [{name: PDP_LITELLM_ADDRESS, value: "unix:/run/pdp/local.sock"}]
+      env:
+        - {name: PDP_LITELLM_ADDRESS, value: "unix:/run/pdp/local.sock"}
+        - {name: PDP_LITELLM_LOCAL, value: "true"}
       securityContext: {runAsUser: 10002, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       volumeMounts: [{name: socket, mountPath: /run/pdp, readOnly: true}]
   volumes:

@@ -26,6 +26,11 @@ _PROMPTS = {
     ],
 }
 _CALLS = 10
+_CALLBACKS = {
+    "ours": ["pdp.gateways.litellm.callback"],
+    "idle": ["bench.servers.idle_callback.callback"],
+    "none": [],
+}
 
 
 def measure(lab):
@@ -33,29 +38,29 @@ def measure(lab):
         proxies = _start(lab, stack)
         for name, messages in _PROMPTS.items():
             body = json.dumps({"model": _MODEL, "max_tokens": 1000, "messages": messages}).encode()
-            contenders = {metered: _caller(url, body, metered) for metered, url in proxies.items()}
-            times = alternate(contenders, lab.effort(31, 7), warm_up=True)
+            contenders = {way: _caller(url, body, way == "ours") for way, url in proxies.items()}
+            ours, idle, without = map(p50, alternate(contenders, lab.effort(31, 11), warm_up=True).values())
             measure = f"LiteLLM with the callback, p50: {name}"
-            yield compare(measure, "ms", p50(times[True]), "without", p50(times[False]), ("≤", 1.1))
+            yield compare(measure, "ms", ours, "without", without, ("≤", 1.1))
+            yield compare(f"Floor: LiteLLM with an idle callback, p50: {name}", "ms", idle, "without", without)
     durations = [_milliseconds(read_prompt, {"messages": messages}) for _ in range(101)]
     yield Row(f"Estimating holds LiteLLM's event loop, p50: {name}", "ms", median(durations), ("≤", 1))
 
 
 def _start(lab, stack):
-    """The proxies' URLs, by whether they have the callback. The sidecar is on the other core, with the client."""
+    """The proxies' URLs, by their callback. The sidecar is on the other core, with the client."""
     provider, address = stack.enter_context(Provider(remember=False)), f"unix:{lab.folder}/pdp.sock"
     rules = allow(_MODEL), rate(rpm=10**6, tpm=10**9), usd(10**6)
     sidecar = SidecarProcess(write_setup(lab.folder, [policy("ml", *rules, team="ml")], localListen=address))
     stack.callback(sidecar.stop)
     urls, keys = {}, {"sk-bench": {"team_alias": "ml"}}
-    for metered in (True, False):
-        config, folder = litellm_proxy.example_config(provider), lab.folder / f"metered-{metered}"
+    for way, callbacks in _CALLBACKS.items():
+        config, folder = litellm_proxy.example_config(provider), lab.folder / way
         folder.mkdir()
-        if not metered:
-            del config["litellm_settings"]["callbacks"]
+        config["litellm_settings"]["callbacks"] = callbacks
         env = {"PDP_LITELLM_ADDRESS": address, "PDP_LITELLM_LOCAL": "true", **litellm_proxy.pointed_at(provider)}
         launcher = "taskset", "-c", str(lab.server_core)
-        urls[metered] = stack.enter_context(litellm_proxy.proxy(folder, config, keys, launcher, **env))
+        urls[way] = stack.enter_context(litellm_proxy.proxy(folder, config, keys, launcher, **env))
     return urls
 
 

@@ -38,7 +38,8 @@ def measure(lab):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=lab.folder, env=production, **pipes) as process:
             contenders = {
-                "client": partial(_in_litellm, process, "pdp"),
+                "grpc": partial(_in_litellm, process, "grpc"),
+                "client": partial(_in_litellm, process, "local"),
                 _LITELLM: partial(_in_litellm, process, "litellm"),
                 "socket": partial(_from_a_socket, Gateway(sidecar.address)),
                 _FLOOR: lambda _: redis.bare_reservations(_CALLS),
@@ -48,6 +49,8 @@ def measure(lab):
     yield compare(f"{name}, from a plain socket", "µs", times["socket"], _LITELLM, times[_LITELLM], ("≤", 0.2))
     yield compare(f"{name}, from a plain socket", "µs", times["socket"], _FLOOR, times[_FLOOR])
     yield compare(f"{name}, by the Python client", "µs", times["client"], _LITELLM, times[_LITELLM], ("≤", 0.2))
+    yield compare(f"{name}, by the Python client", "µs", times["client"], "a plain socket", times["socket"])
+    yield compare(f"{name}, by the Python client without `local`", "µs", times["grpc"], _LITELLM, times[_LITELLM])
 
 
 def _sidecar(lab, postgres):

@@ -49,7 +49,8 @@ class LocalSockets:
                 family, target = endpoint_of(self._address)
                 (connection := socket.socket(family)).setblocking(False)
                 await asyncio.wait_for(loop.sock_connect(connection, target), seconds)
-            connection.sendall(_REQUEST % (call.method.encode(), max(1, seconds * 1000), len(body), body))
+            milliseconds = min(max(1, seconds * 1000), 10**9)
+            connection.sendall(_REQUEST % (call.method.encode(), milliseconds, len(body), body))
             is_response, reply = await self._reply(connection, loop, deadline)
             self._idle.append(connection)
             connection = None

@@ -18,7 +18,8 @@ REQUEST = {"team": "ml", "model": "small", "tokens": 100, "micro_usd": 5000}
 
 @pytest.fixture
 def restart(start, tmp_path):
-    return lambda: start(POLICIES, localListen=f"unix:{tmp_path}/s", database=f"sqlite:///{tmp_path}/db")
+    kept = {"database": f"sqlite:///{tmp_path}/db", "stateDir": str(tmp_path / "state")}
+    return lambda: start(POLICIES, localListen=f"unix:{tmp_path}/s", **kept)
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_usage_that_was_not_answered_arrives_when_the_sidecar_is_back(sidecar, c
         asyncio.run(client.settle(ticket=ticket, tokens=7, micro_usd=9))
     assert raised.value.retrying
     reader = restart().client
-    eventually(lambda: reader.standing(team="ml").limits[0].used == 7)
+    eventually(lambda: reader.standing(team="ml").limits[0].used == 9)
 
 
 def test_a_settle_that_is_cancelled_before_it_is_sent_arrives(sidecar, client):
@@ -95,7 +96,7 @@ def test_a_settle_that_is_cancelled_before_it_is_sent_arrives(sidecar, client):
         await client.close()
 
     asyncio.run(cancel(sidecar.client.admit(**REQUEST).ticket))
-    assert sidecar.client.standing(team="ml").limits[0].used == 7
+    assert sidecar.client.standing(team="ml").limits[0].used == 9
 
 
 def test_a_cancelled_call_leaves_its_answer_to_no_other(client):

@@ -13,7 +13,7 @@ from pdp.client import AsyncClient, Client
 
 address, kind, when = sys.argv[1:]
 make, run = (Client, bool) if kind == "sync" else (AsyncClient, asyncio.run)
-client = make(address, timeout=10)
+client = make(address, timeout=10, **({"local": True} if kind == "local" else {}))
 
 def work():
     signal.alarm(30)
@@ -36,9 +36,12 @@ def python(*arguments):
 
 
 @pytest.mark.parametrize("when", ["made", "used"])
-@pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.parametrize("kind", ["sync", "async", "local"])
 def test_a_client_from_before_a_fork_works_in_every_process(start, kind, when):
-    result = python("-c", PRE_FORK_SERVER, start().address, kind, when)
+    sidecar = start(localListen="127.0.0.1:0")
+    result = python(
+        "-c", PRE_FORK_SERVER, sidecar.local_address if kind == "local" else sidecar.address, kind, when
+    )
     assert result.stdout == "[0, 0, 0]\n", result.stderr
 
 

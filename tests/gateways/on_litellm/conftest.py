@@ -187,7 +187,7 @@ def _shared(tmp_path_factory):
         del config["policies"]
         setup = write_setup(folder, policies, **config)
         env = {"PDP_LITELLM_ADDRESS": address, "PDP_LITELLM_TIMEOUT": "60", "PDP_LITELLM_GROUPS_FIELD": "groups"}
-        env |= SERVICE_LINKS | litellm_proxy.pointed_at(provider)
+        env |= {"PDP_LITELLM_LOCAL": "true"} | SERVICE_LINKS | litellm_proxy.pointed_at(provider)
         with litellm_proxy.proxy(folder, configure(provider, unreachable), KEYS, **env) as url:
             gateway = LiteLLM(url, provider, Sidecar(setup, gateways.ENVIRONMENT), setup)
             try:
