@@ -329,7 +329,7 @@ def test_the_model_tier_and_region_are_those_of_the_answer():
         ("azure", "/models/chat/completions?api-version=2024-05-01-preview", {}, True),
         ("", "/openai/deployments/d/chat/completions?api-version=2024-10-21", {}, True),
         ("", "/openai/deployments/d/chat/completions?api-version=2024-10-21", {"data_sources": [{}]}, False),
-        ("", "/openai/deployments/d/chat/completions?api-version=2024-02-01", {}, False),
+        ("", "/openai/deployments/d/chat/completions?api-version=2024-02-01", {}, True),
         ("", "/v2/chat", {}, False),
         ("ours", f"{CHAT}?api-version=1", {"model": "codestral-latest"}, True),
         ("ours", "/models/chat/completions?api-version=1", {"model": "codestral-latest"}, False),
@@ -341,8 +341,8 @@ def test_the_model_tier_and_region_are_those_of_the_answer():
     ],
 )
 def test_usage_is_asked_for_only_where_that_is_accepted(provider, target, fields, asked):
-    fields, route = {"model": "m", "stream": True} | fields, route_of("POST", target.partition("?")[0])
-    changed = route.reader.asking_for_usage(json.dumps(fields).encode(), fields, provider, target)
+    fields, route = {"model": "m", "stream": True} | fields, route_of("POST", path := target.partition("?")[0])
+    changed = route.reader.asking_for_usage(json.dumps(fields).encode(), fields, provider, path, fields["model"])
     assert (route.kind, changed is not None) == (Kind.GENERATION, asked)
 
 

@@ -91,6 +91,14 @@ def vertex_client(gateway):
     return anthropic.AnthropicVertex(access_token=gateway.key, max_retries=0, http_client=http, **where)
 
 
+def test_a_stream_on_an_old_azure_version_is_metered_on_a_newer_one(gateway):
+    client = azure_client(gateway, "llama-3")
+    list(client.chat.completions.create(**prompt(BIG), stream=True, extra_query={"api-version": "2023-05-15"}))
+    [call] = gateway.provider.calls
+    assert call.path.endswith("=2024-10-21" if "stream_options" in call.body else "=2023-05-15")
+    assert ("stream_options" in call.body) == bool(gateway.sidecar.local_address)
+
+
 def test_every_sdks_call_arrives_with_the_providers_key_where_that_provider_takes_it(gateway):
     chat, claude = openai_client(gateway.url, gateway.key), anthropic_client(gateway.url, gateway.key)
     gemini, bedrock = gemini_client(gateway.url, gateway.key), bedrock_client(gateway.url, gateway.key)

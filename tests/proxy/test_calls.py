@@ -68,6 +68,8 @@ def _everything(tmp_path_factory):
         providers = {name: entry | {"url": mocks[name].url} for name, entry in providers_at("").items()}
         providers["ours"] = {"url": f"{ours.url}/llm/v1/", "api": "openai", "models": ["llama-*", "gpt-oss-*"]}
         models = {name: {"price": {"input": 1, "output": 2}} for name in ("llama-3", "llama-broken", "gpt-oss-20b")}
+        providers["azure"] = {"url": ours.url, "api": "azure", "models": ["prod", "french"]}
+        models |= {"prod": {"pricedAs": "gpt-4o"}, "french": {"pricedAs": "mistral-large-latest"}}
         folder = tmp_path_factory.mktemp("gateway")
         settings = {
             "providers": providers,
@@ -107,6 +109,27 @@ def test_a_rule_that_names_a_provider_binds_the_plain_names_that_go_to_it(gatewa
     assert [call(gateway.url, key, model).status for model in (HAIKU, "gpt-oss-20b")] == [200] * 2
     listed = {each["id"] for each in get(gateway.url, key, "/v1/models").json["data"]}
     assert HAIKU in listed and GPT not in listed
+
+
+@pytest.mark.parametrize(
+    ("deployment", "version", "stream", "sent", "asks"),
+    [
+        ("prod", "api-version=2023-05-15", True, "api-version=2024-10-21", True),
+        ("prod", "api-version=2025-04-01&a=b&API%2Dversion=2024-02-01", True, "a=b&api-version=2024-10-21", True),
+        ("prod", "api-version=2025-04-01-preview", True, "api-version=2025-04-01-preview", True),
+        ("prod", "api-version=2023-05-15", False, "api-version=2023-05-15", False),
+        ("french", "api-version=2023-05-15", True, "api-version=2023-05-15", False),
+    ],
+)
+def test_a_client_cannot_keep_azure_from_reporting_usage(
+    gateway, received, deployment, version, stream, sent, asks
+):
+    path = f"/openai/deployments/{deployment}/chat/completions"
+    # Azure ignores the body's model.
+    answer = call(gateway.url, bearer(gateway.key(team="ops")), "mistral-large", f"{path}?{version}", stream=stream)
+    assert answer.status == 200, answer.text
+    [(_, seen)] = received()
+    assert (seen.path, "stream_options" in seen.body) == (f"{path}?{sent}", asks)
 
 
 def credentials(seen):

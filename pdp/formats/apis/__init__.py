@@ -18,9 +18,13 @@ class ModelApi(ABC):
         """What a request asks for. It never raises, however odd the request is."""
         return read_prompt(fields)
 
-    def asking_for_usage(self, body: bytes, fields: Json, provider: str, target: str) -> bytes | None:
-        """The request, changed so that its answer reports usage, if it must be. `target` is its path and query."""
+    def asking_for_usage(self, body: bytes, fields: Json, provider: str, path: str, model: str) -> bytes | None:
+        """The request, changed so that its answer reports usage, if it must be. `model` is what will run."""
         return None
+
+    def query_for_usage(self, path: str, query: str) -> str:
+        """The query to send with such a change, since a client may have chosen an API version that refuses it."""
+        return query
 
     def is_only_usage(self, event: Json) -> bool:
         """Whether this is the event that such a change adds."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from urllib.parse import parse_qs
+from urllib.parse import unquote_plus
 
 from pdp.formats.answers import MOST_USES, Answer, Json, count, stated_cost, text_in
 from pdp.formats.apis import ModelApi
@@ -18,7 +18,10 @@ _OUTPUT = frozenset(
 )
 _MODALITIES = ("audio_tokens", "image_tokens", "video_tokens")
 _MISTRALS_MODEL = re.compile(r"[a-z-]*[sx]tral-[^/:]*", re.IGNORECASE)
-_FIRST_AZURE_WITH_USAGE = "2024-07"
+_DEPLOYMENTS = "/openai/deployments/"
+# Azure's first stable API version whose streams can report usage.
+_AZURE_WITH_USAGE = "2024-10-21"
+_FIRST_AZURE_PREVIEW_WITH_USAGE = "2024-07"
 
 
 class ChatApi(ModelApi):
@@ -27,17 +30,26 @@ class ChatApi(ModelApi):
         "id object created model index logprobs finish_reason service_tier system_fingerprint obfuscation",
     )
 
-    def asking_for_usage(self, body: bytes, fields: Json, provider: str, target: str) -> bytes | None:
+    def asking_for_usage(self, body: bytes, fields: Json, provider: str, path: str, model: str) -> bytes | None:
         options = fields["stream_options"] if isinstance(fields.get("stream_options"), dict) else {}
         # Some servers also stream for 1 or "true".
         if fields.get("stream") in (None, False, "false") or options.get("include_usage") is True:
             return None
-        if _refuses_stream_options(fields, provider.lower(), target):
+        if _refuses_stream_options(fields, provider.lower(), path, model):
             return None
         if "stream_options" in fields:
             return json.dumps({**fields, "stream_options": {**options, "include_usage": True}}).encode()
         # Much faster than writing a long prompt out again.
         return b"".join((memoryview(body)[: body.rindex(b"}")], b',"stream_options":{"include_usage":true}}'))
+
+    def query_for_usage(self, path: str, query: str) -> str:
+        if not path.startswith(_DEPLOYMENTS):
+            return query
+        pairs = {pair: [*map(unquote_plus, pair.partition("="))] for pair in query.split("&")}
+        versions = {pair: value for pair, (key, _, value) in pairs.items() if key.lower() == "api-version"}
+        if min(versions.values(), default=_AZURE_WITH_USAGE) >= _FIRST_AZURE_PREVIEW_WITH_USAGE:
+            return query
+        return "&".join([*(pair for pair in pairs if pair not in versions), f"api-version={_AZURE_WITH_USAGE}"])
 
     def is_only_usage(self, event: Json) -> bool:
         return bool(event.get("usage")) and event.get("choices") == []
@@ -61,21 +73,18 @@ class ChatApi(ModelApi):
             report_usage(answer, event, usage, final=final or event.get("object") == "text.completion")
 
 
-def _refuses_stream_options(fields: Json, provider: str, target: str) -> bool:
-    """Mistral's servers report usage unasked, also on Azure and Vertex AI. The rest of these report none.
+def _refuses_stream_options(fields: Json, provider: str, path: str, model: str) -> bool:
+    """Mistral's servers report usage unasked, also on Azure and Vertex AI. Azure's On Your Data reports none.
 
     A call with no usage is charged a guess, so no query or field may make another provider pass for one.
     """
-    path, _, query = target.partition("?")
-    version = max(parse_qs(query).get("api-version", [""]))
-    is_deployment = path.startswith("/openai/deployments/")
+    is_deployment = path.startswith(_DEPLOYMENTS)
     if "mistral" in provider or "/publishers/mistralai/" in path:
         return True
     is_azure = "azure" in provider or is_deployment or path == "/models/chat/completions"
-    if (is_azure or not provider) and _MISTRALS_MODEL.fullmatch(str(fields.get("model"))):
+    if (is_azure or not provider) and _MISTRALS_MODEL.fullmatch(model):
         return True
-    is_old = bool(version) and version < _FIRST_AZURE_WITH_USAGE
-    return is_deployment and (is_old or bool(fields.get("data_sources")))
+    return is_deployment and bool(fields.get("data_sources"))
 
 
 def report_usage(answer: Answer, whole: Json, usage: Json, *, final: bool = True) -> None:

@@ -24,7 +24,7 @@ _OUTPUT = frozenset(
 class CohereChatApi(ChatApi):
     """Others serve OpenAI's chat on the same path, and report usage unasked as Cohere does."""
 
-    def asking_for_usage(self, body: bytes, fields: Json, provider: str, target: str) -> bytes | None:
+    def asking_for_usage(self, body: bytes, fields: Json, provider: str, path: str, model: str) -> bytes | None:
         return None
 
     def _read(self, event: Json, answer: Answer) -> None:

@@ -269,9 +269,11 @@ class _Exchange:
                 admission.message = advised(admission.message, advice)
             return messages.reply(refusal_of(head, admission))
         self._standing = standing_headers(admission)
-        changed = (
-            route.reader.asking_for_usage(content.body, content.fields, self._provider, target) if call else None
-        )
+        changed = None
+        if call:
+            catalog = self._engine.state.holder.snapshot.catalog
+            runs = catalog.priced_as.get(model := catalog.unaliased(request.model), model).removeprefix("azure/")
+            changed = route.reader.asking_for_usage(content.body, content.fields, self._provider, head.path, runs)
         if call and admission.ticket:
             self._relay = OpenCall(
                 self._engine, call, admission, head, self._credential, changed is not None, self._interrupt
@@ -282,6 +284,9 @@ class _Exchange:
         else:
             length = {"content-length": str(len(changed))}
             response = messages.proceed("request_body", length, ["content-encoding"], changed)
+            if (query := route.reader.query_for_usage(head.path, head.query)) != head.query:
+                head = head._replace(query=query)
+                response = messages.changed(response, {":path": credentials.target_without_key(head.path, query)})
         return self._onward(response, head) if self._front else response
 
     def _choose_provider(self, head: Head, model: str) -> None:
