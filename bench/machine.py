@@ -65,6 +65,7 @@ def versions():
         "Python": platform.python_version(),
         "grpcio": version("grpcio"),
         "h2corn": version("h2corn"),
+        "uvloop": version("uvloop"),
         "protobuf": version("protobuf"),
         **{name: re.search(r"\d+(\.\d+)+", text)[0] for name, text in printed.items()},
     }

@@ -16,7 +16,7 @@ _SIZES = {1000: 1.6, 10_000: 1.45}
 # Most reloads change one small file, which is parsed in place. These change every file, which takes a child.
 _LARGE_EVERY = 50
 _LIBRARIES = """
-import os, grpc, h2corn, prometheus_client, sqlalchemy.dialects.sqlite, sqlite3, typer, yaml
+import os, grpc, h2corn, prometheus_client, sqlalchemy.dialects.sqlite, sqlite3, typer, uvloop, yaml
 import google.protobuf.struct_pb2
 from pydantic import BaseModel
 """

@@ -8,6 +8,7 @@ through when its question is not answered. A team's id is replaced in the same p
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pdp.core.errors import Invalid, PdpError, Unavailable
@@ -29,6 +30,13 @@ class _Pending(Exception):
     def __init__(self, read: Future[None]) -> None:
         self.read = read
 
+    def then(self, method: Method, answer: Callable[[], Any]) -> Any:
+        """The answer after the read, or a Future of it if the method has no thread to wait on."""
+        if method.pace is Waiting.BLOCKS:
+            self.read.result()
+            return answer()
+        return then(self.read, lambda _: answer())
+
 
 class KeyChecker:
     def __init__(self, state: State, recorder: Recorder) -> None:
@@ -48,12 +56,12 @@ class KeyChecker:
 
     def identify(self, caller: pb.Caller, may_wait: bool = False, only_asking: bool = False) -> None:
         """Replace the caller's key, or its team's id, by what it stands for."""
-        if not caller.key:
+        if not (secret := caller.key):
             caller.team = self._sightings.team(caller.team_id, caller.team, remember=not only_asking)
             return
         if caller.team or caller.team_id or caller.groups or caller.key_id or caller.HasField("key_allow"):
             raise Invalid("caller.key gives the team, groups, key_allow and key_id, so leave those out")
-        _fill(caller, self._checked(caller.key, may_wait))
+        _fill(caller, self._checked(secret, may_wait))
 
     def taking_keys(self, method: Method) -> Method:
         """The same method, for requests whose callers may be keys."""
@@ -62,37 +70,28 @@ class KeyChecker:
 
             def with_key(request: Any) -> Any:
                 caller = request.caller
-                return (
-                    self._patiently(self._one, method, request) if caller.key or caller.team_id else call(request)
-                )
+                return self._one(method, request, caller) if caller.key or caller.team_id else call(request)
 
         elif "questions" in fields or "question" in fields:
 
             def with_key(request: Any) -> Any:
                 has_keys = any(map(_is_indirect, _questions(request)))
-                return self._patiently(self._many, method, request) if has_keys else call(request)
+                return self._many(method, request) if has_keys else call(request)
 
         else:
             return method
         return replace(method, call=with_key)
 
-    def _patiently(self, answer: Callable[[Method, Any, bool], Any], method: Method, request: Any) -> Any:
+    def _one(self, method: Method, request: Any, caller: pb.Caller, may_wait: bool = True) -> Any:
         try:
-            return answer(method, request, True)
-        except _Pending as pending:
-            if method.pace is Waiting.BLOCKS:
-                pending.read.result()
-                return answer(method, request, False)
-            return then(pending.read, lambda _: answer(method, request, False))
-
-    def _one(self, method: Method, request: Any, may_wait: bool) -> Any:
-        try:
-            self.identify(request.caller, may_wait, only_asking=method.name in ("Standing", "Explain"))
+            self.identify(caller, may_wait, method.name in ("Standing", "Explain"))
         except (BadKey, Unavailable) as error:
             return self._denial(method.name, request, error)
+        except _Pending as pending:
+            return pending.then(method, partial(self._one, method, request, caller, False))
         return method.call(request)
 
-    def _many(self, method: Method, request: Any, may_wait: bool) -> Any:
+    def _many(self, method: Method, request: Any, may_wait: bool = True) -> Any:
         """A question with a bad key is asked with no caller, which costs nothing, and its answer is replaced."""
         failures: dict[int, PdpError] = {}
         for index, question in enumerate(questions := _questions(request)):
@@ -101,6 +100,8 @@ class KeyChecker:
                     self.identify(question.allows.caller, may_wait)
                 except PdpError as error:
                     failures[index] = error
+                except _Pending as pending:
+                    return pending.then(method, partial(self._many, method, request, False))
         for index in failures:
             questions[index].allows.caller.Clear()
         response = method.call(request)
@@ -161,15 +162,16 @@ class KeyChecker:
 
 def _fill(caller: pb.Caller, key: ApiKey) -> pb.Caller:
     """The user that a gateway gives is believed only for a key that acts for users."""
-    caller.user = check_user(caller.user, "the user") if key.acts_for_users and caller.user else key.user
-    caller.key, caller.key_id, caller.team = "", key.id, key.team
-    if key.groups:
-        caller.groups.extend(key.groups)
-    if key.tags:
-        caller.tags.update(key.tags)
-    if key.models is not None:
+    key_id, team, user, groups, models, tags, acts_for_users, _, _, _ = key
+    caller.user = check_user(caller.user, "the user") if acts_for_users and caller.user else user
+    caller.key, caller.key_id, caller.team = "", key_id, team
+    if groups:
+        caller.groups.extend(groups)
+    if tags:
+        caller.tags.update(tags)
+    if models is not None:
         caller.key_allow.SetInParent()
-        caller.key_allow.models.extend(key.models)
+        caller.key_allow.models.extend(models)
     return caller
 
 

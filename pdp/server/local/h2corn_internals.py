@@ -4,12 +4,12 @@ tests/server/local/test_h2corn_internals.py checks each of these against a bare 
 """
 
 import os
-from asyncio import SelectorEventLoop
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import h2corn._lib
+import uvloop
 
 
 def silence_banner() -> None:
@@ -17,7 +17,7 @@ def silence_banner() -> None:
     h2corn._lib.emit_banner = lambda config, tls: None
 
 
-class EagerLoop(SelectorEventLoop):
+class EagerLoop(uvloop.Loop):
     """Lets the application return None, in place of a coroutine, for a call that it has already answered.
 
     h2corn passes whatever the application returns to `create_task`, and only waits for the result.

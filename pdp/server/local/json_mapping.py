@@ -7,14 +7,14 @@ request that holds anything else, or any mistake, goes to json_format, which has
 import json
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from pydantic_core import to_json
 
 from pdp.core.errors import Exhausted, Invalid
-from pdp.v1.decision_pb2 import AllowsResponse
+from pdp.v1.decision_pb2 import AllowsRequest, AllowsResponse
 
 # A body is parsed in one step, during which no other call runs.
 MAX_VALUES = 200_000
@@ -22,11 +22,14 @@ MAX_VALUES = 200_000
 _VERDICTS = ("allowed", "blocked")
 _LONGEST_CAUSE = 400
 _LONGEST_SHARED_BYTES = 256
+_MOST_REMEMBERED = 8192
 
 Convert = Callable[[Any], Any]
 
 # An object becomes a tuple of pairs, which keeps a repeated key in sight.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple)
+# By their JSON, recent questions of Allows in protobuf's own encoding, which is read five times as fast.
+_questions: dict[bytes, bytes] = {}
 
 
 class _Unusual(Exception):
@@ -34,6 +37,19 @@ class _Unusual(Exception):
 
 
 def read(kind: type[Message], body: bytes) -> Message:
+    if kind is not AllowsRequest or len(body) > _LONGEST_SHARED_BYTES:
+        return _read(kind, body)
+    if encoded := _questions.get(body):
+        return kind.FromString(encoded)
+    request = cast(AllowsRequest, _read(kind, body))
+    if not request.caller.key:  # A secret is not kept.
+        if len(_questions) >= _MOST_REMEMBERED:
+            _questions.clear()
+        _questions[body] = request.SerializeToString()
+    return request
+
+
+def _read(kind: type[Message], body: bytes) -> Message:
     if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
         raise Exhausted(f"the request has more than the limit of {MAX_VALUES:,} commas and opening brackets")
     try:
