@@ -9,7 +9,7 @@ while a file is known to be open for writing. Otherwise a change waits, from the
 | Were written or deleted | STILL_SECONDS      | REMOVAL_SECONDS |
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pdp.core.rules import Policy
@@ -114,17 +114,20 @@ class Watcher:
 
 
 def _removed(before: PolicySet, after: PolicySet) -> list[str]:
-    old, new = set(_rules(before.not_in(after))), set(_rules(after.not_in(before)))
+    # Policy by policy, since one operation on a set of all their rules would hold the GIL for 30 ms.
+    new = {policy.name: policy for policy in after.not_in(before)}
+    rules = [f"{old.name}/{rule}" for old in before.not_in(after) for rule in _lost_rules(old, new.get(old.name))]
     entries = [
         f"{section}.{name}"
         for section in ("models", "teams", "groups", "tags")
         for name in getattr(before.config, section).keys() - getattr(after.config, section).keys()
     ]
-    return sorted({*(name for name, _ in old - new), *entries})
+    return sorted({*rules, *entries})
 
 
-def _rules(policies: Iterable[Policy]) -> Iterator[tuple[str, object]]:
+def _lost_rules(old: Policy, new: Policy | None) -> set[str]:
     """A rule that binds somebody else now is gone for those whom it bound."""
-    for policy in policies:
-        for name in (*(rule.name for rule in policy.access), *(rule.name for rule in policy.limits)):
-            yield f"{policy.name}/{name}", policy.subject
+    names = {rule.name for rule in old.access + old.limits}
+    if new and new.subject == old.subject:
+        return names - {rule.name for rule in new.access + new.limits}
+    return names
