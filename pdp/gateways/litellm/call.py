@@ -24,7 +24,7 @@ from pdp.formats.routes import Kind
 from pdp.gateways.litellm.advice import advice
 from pdp.gateways.litellm.caps import CapWatcher, capped
 from pdp.gateways.litellm.identity import KeyCaller
-from pdp.gateways.litellm.models import amounts_of, arguments_for, deployments_of, standing_for
+from pdp.gateways.litellm.models import amounts_of, arguments_for, deployments_of, standing_for, usages_of
 from pdp.gateways.litellm.outcome import Outcome
 from pdp.gateways.litellm.proxy import current_exchange, providers_id
 from pdp.gateways.litellm.request import ProxyRequest
@@ -61,7 +61,7 @@ class LiteLLMCall:
         self, calls: LiteLLMCalls, caller: KeyCaller, key: Any, request: ProxyRequest, litellm_id: str
     ) -> None:
         self._calls, self._sidecar = calls, calls.sidecar
-        self.caller = caller
+        self.caller, self._requested = caller, request.model
         self.kind, self.litellm_id = request.route.kind, litellm_id
         self._background, self._team_id = request.prompt.background, getattr(key, "team_id", None)
         default_output = self._sidecar.settings.default_output_tokens
@@ -99,6 +99,10 @@ class LiteLLMCall:
     @property
     def is_over(self) -> bool:
         return self._ended.is_set() or self.outcome.answer.final
+
+    @property
+    def is_indirect(self) -> bool:
+        return deployments_of(self._requested, self._team_id).indirect
 
     async def start(self, has_fallbacks: bool) -> None:
         """Raises Refusal. With `has_fallbacks`, the router may get round a capped credential."""
@@ -277,13 +281,25 @@ class LiteLLMCall:
         shares, estimated, reported, reference, fault = self._life.settlement(outcome.ended_at or 0)
         if fault:
             log.warning(UNREAD_USAGE, self._life.model, fault)
+        used = arguments_for(shares, self._team_id, outcome.deployment)
+        if self._exchange and self._exchange.side_calls:
+            used["other_models"] += usages_of(self._exchange.side_calls, self._team_id)
+            self._ticket = self._ticket or await self._ticket_for_side_calls()
         await self._sidecar.client.settle_quietly(
             ticket=self._ticket,
             estimated=estimated,
             reported=reported,
             reference=reference and providers_id(reference),
-            **arguments_for(shares, self._team_id, outcome.deployment),
+            **used,
         )
+
+    async def _ticket_for_side_calls(self) -> str:
+        """They were billed although the request was then refused, as when a classifier chose a forbidden model."""
+        with suppress(Error):
+            return (
+                await self._sidecar.client.admit(**self.caller._asdict(), model=self._requested, free=True)
+            ).ticket
+        return ""
 
     async def _correct(self) -> None:
         """If a fetch has shown what a background response used."""

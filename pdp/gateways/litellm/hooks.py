@@ -9,9 +9,11 @@ from litellm.integrations.custom_logger import CustomLogger
 from pdp.formats.routes import Kind
 from pdp.gateways.litellm.call import LiteLLMCall, LiteLLMCalls
 from pdp.gateways.litellm.models import credential_of
-from pdp.gateways.litellm.proxy import router, unaliased
+from pdp.gateways.litellm.outcome import fields_of
+from pdp.gateways.litellm.proxy import Exchange, current_exchange, router, unaliased
 from pdp.gateways.litellm.request import ROUTES, read_request
 from pdp.gateways.litellm.settings import CallbackSettings
+from pdp.gateways.litellm.side_calls import Served
 from pdp.gateways.litellm.sidecar import SidecarLink, forbidden
 
 _RELAY = "allm_passthrough_route"
@@ -46,6 +48,8 @@ class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
         caller = self.sidecar.caller(user_api_key_dict, data["proxy_server_request"]["headers"])
         call = LiteLLMCall(self._calls, caller, user_api_key_dict, request, data["litellm_call_id"])
         _proxy_metadata(data)[_KEY] = call
+        if request.streamed and call_type == "acompletion" and call.is_indirect:
+            _ask_for_usage(data)
         await call.start(_has_fallbacks(data, request.model))
 
     async def async_filter_deployments(
@@ -82,6 +86,8 @@ class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
             )
         if _is_own(call, kwargs):
             call.attempt(info.get("id", ""), credential, speaks_gemini=call_type in _GEMINI)
+            if exchange := current_exchange():
+                exchange.running = _bare_model(kwargs)
 
     async def async_post_call_success_deployment_hook(
         self, request_data: Any, response: Any, call_type: Any
@@ -89,7 +95,11 @@ class PDP_PROXY_Callback(CustomLogger):  # type: ignore[misc]
         """A guardrail may still fail the request, but the provider has answered."""
         if (call := _call_in(request_data)) and _is_own(call, request_data):
             call.outcome.add_whole(response)
+            if exchange := current_exchange():
+                exchange.running = ""
             await call.report_readings(_providers_headers(response))
+        elif exchange := current_exchange():
+            _note_side_call(exchange, request_data, response, getattr(call_type, "value", call_type))
 
     async def async_post_call_failure_deployment_hook(
         self, request_data: Any, exception: Exception, call_type: Any, **_: Any
@@ -149,6 +159,32 @@ async def _route(call: LiteLLMCall, parameters: Mapping[str, Any], model: str) -
 def _is_own(call: LiteLLMCall, parameters: Mapping[str, Any]) -> bool:
     """LiteLLM's own calls, such as an auto-router's classifier, carry the request's metadata but not its id."""
     return parameters.get("litellm_call_id") in (call.litellm_id, call.outcome.translated_id)
+
+
+def _note_side_call(exchange: Exchange, parameters: Mapping[str, Any], response: Any, call_type: str) -> None:
+    routed = next(
+        (each for each in map(parameters.get, _METADATA) if isinstance(each, dict) and "model_group" in each), {}
+    )
+    # LiteLLM may serve the request through further calls to its model, and then reports their usage as its own.
+    is_part_of_request = _bare_model(parameters) == exchange.running and "internal_call_origin" not in routed
+    route, model = ROUTES.get(call_type), routed.get("model_group") or parameters.get("model")
+    if route and route.kind is not Kind.LOOKUP and model and not is_part_of_request:
+        provider = (getattr(response, "_hidden_params", None) or {}).get("custom_llm_provider") or ""
+        served = Served(unaliased(model), (routed.get("model_info") or {}).get("id", ""), provider)
+        exchange.side_calls.add(
+            parameters["litellm_call_id"], served, route.reader, fields_of(response, without="data")
+        )
+
+
+def _bare_model(parameters: Mapping[str, Any]) -> str:
+    return str(parameters.get("model")).rpartition("/")[2]
+
+
+def _ask_for_usage(data: dict[str, Any]) -> None:
+    """As LiteLLM does by itself for a model that it knows before routing. It takes the usage chunk out again."""
+    options = data["stream_options"] if isinstance(data.get("stream_options"), dict) else {}
+    if options.get("include_usage") is not True:
+        data.update(stream_options={**options, "include_usage": True}, _litellm_strip_stream_usage=True)
 
 
 def _has_fallbacks(data: Mapping[str, Any], model: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pdp.client import ModelUsage
 from pdp.formats.charges import ModelShare
 from pdp.gateways.litellm.proxy import router
+from pdp.gateways.litellm.side_calls import SideCalls
 from pdp.v1.meter_pb2 import Price, PriceRates
 
 # By LiteLLM's key for the price of one.
@@ -73,6 +74,14 @@ def arguments_for(shares: Sequence[ModelShare], team_id: str | None, deployment:
 
     others = [ModelUsage(share.model, fallback=share.fallback, **of(share)) for share in shares[1:]]
     return of(shares[0]) | {"other_models": others}
+
+
+def usages_of(side_calls: SideCalls, team_id: str | None) -> list[ModelUsage]:
+    usages = []
+    for (model, deployment, provider), share in side_calls.shares():
+        terms = deployments_of(model, team_id).terms.get(deployment) if deployment else None
+        usages.append(ModelUsage(model, **share.usage(), **terms or {"provider": provider}))
+    return usages
 
 
 def amounts_of(shares: Sequence[ModelShare]) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Outcome:
         if not self._attempt_answered:
             self.answer.begun = self._attempt_answered = True
             heard = (getattr(response, "_hidden_params", None) or {}).get("audio_transcription_duration")
-            self._read({"duration": heard, **_fields(response, without="data")})
+            self._read({"duration": heard, **fields_of(response, without="data")})
 
     def start_stream(self, stream: Any) -> None:
         self.answer.begun, self._stream = True, stream
@@ -65,7 +65,7 @@ class Outcome:
         else:
             for choice in getattr(chunk, "choices", None) or ():
                 self._choice_finished |= bool(getattr(choice, "finish_reason", None))
-            self._read(_fields(chunk, without="usage"))
+            self._read(fields_of(chunk, without="usage"))
 
     def end_stream(self, finished: bool) -> None:
         self.end()
@@ -76,7 +76,7 @@ class Outcome:
         for chunk in reversed(chunks):
             if getattr(getattr(chunk, "usage", None), "prompt_tokens", 0):
                 tiers = (getattr(each, "service_tier", None) for each in reversed(chunks))
-                self._read({"usage": _fields(chunk.usage), "service_tier": next(filter(None, tiers), None)})
+                self._read({"usage": fields_of(chunk.usage), "service_tier": next(filter(None, tiers), None)})
                 self.answer.final &= finished or self._choice_finished
                 break
 
@@ -124,7 +124,7 @@ def _was_cut_off(failure: BaseException) -> bool:
     return (reset or getattr(failure, "status_code", None) in _CUT_OFF) and not unbilled
 
 
-def _fields(value: Any, without: str = "") -> Mapping[str, Any]:
+def fields_of(value: Any, without: str = "") -> Mapping[str, Any]:
     if isinstance(value, BaseModel):
         return value.model_dump(exclude={without}, warnings=False)
     return value if isinstance(value, dict) else {}

@@ -17,6 +17,7 @@ from pdp.formats.agents import HttpReply, agent_of, refusal_reply, stream_ending
 from pdp.formats.life import Stop
 from pdp.formats.routes import Api
 from pdp.gateways.litellm.replies import Raised, reshaped
+from pdp.gateways.litellm.side_calls import SideCalls
 
 
 @dataclass
@@ -33,6 +34,9 @@ class Exchange:
     refusals: list[Raised] = field(default_factory=list)
     # Names the models that the caller can still use after a refusal.
     advise: Callable[[Admission], Awaitable[str]] | None = None
+    side_calls: SideCalls = field(default_factory=SideCalls)
+    # The provider's name for the model that is working on the request itself, while one is.
+    running: str = ""
     deadline: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
 
     def stop(self, api: Api, stop: Stop) -> None:

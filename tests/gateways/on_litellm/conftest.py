@@ -105,6 +105,18 @@ def configure(provider, unreachable):
                 "classifier_llm_config": {"model": "llama-free", "timeout_ms": 60_000},
             },
         },
+        **{
+            f"llama-auto-to-{chosen}": {
+                "model": "auto_router/complexity_router",
+                "complexity_router_default_model": chosen,
+                "complexity_router_config": {
+                    "tiers": dict.fromkeys(["SIMPLE", "MEDIUM", "COMPLEX", "REASONING"], chosen),
+                    "classifier_type": "llm",
+                    "classifier_llm_config": {"model": "llama-3", "timeout_ms": 60_000},
+                },
+            }
+            for chosen in ("llama-3", "llama-claude")
+        },
         "llama-free": {**llama, **dict.fromkeys(prices, 0), "model": "hosted_vllm/llama-free"},
         **{
             f"llama-broken{suffix}": {**claude, **prices, "model": "anthropic/broken"}

@@ -6,6 +6,7 @@ from importlib import import_module
 from inspect import isfunction, unwrap
 from types import CodeType
 
+import litellm
 from fastapi import Request
 from fastapi.routing import iter_route_contexts
 from litellm.integrations.custom_logger import CustomLogger
@@ -18,7 +19,23 @@ from litellm.types.utils import CallTypes
 from pdp.formats import following, progress
 from pdp.gateways import litellm as pdp
 
-callback = CustomLogger()
+
+class Guardrail(CustomLogger):
+    """It asks a model about a request that says so, and passes on nothing of that request."""
+
+    async def async_pre_call_hook(self, user_api_key_dict, cache, data, call_type, **_):
+        await self.judge(data, "before")
+
+    async def async_post_call_success_hook(self, data, user_api_key_dict, response):
+        await self.judge(data, "after")
+
+    async def judge(self, data, when):
+        if data.get("user") == f"judged {when}":
+            await proxy_server.llm_router.acompletion("llama-3", [{"role": "user", "content": "Is it safe?"}])
+            await litellm.aembedding(model="openai/text-embedding-3-small", input=["Is it safe?"])
+
+
+callback = Guardrail()
 
 # What runs the pre-call hook, which settles a call or refuses it.
 HOOKS = {"pre_call_hook", "base_process_llm_request", "common_processing_pre_call_logic"}

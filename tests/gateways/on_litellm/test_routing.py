@@ -147,6 +147,29 @@ def test_an_auto_routed_call_counts_once_and_is_not_settled_by_its_classifier(ga
     assert team.send(CHAT, prompt("llama-auto"))[0] == 429
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_classifier_is_charged_with_the_call_that_it_routes(gateway, stream):
+    team = gateway.team(RICH, rate(rpm=1))
+    status, text = team.send(CHAT, prompt("llama-auto-to-llama-3", stream=stream))
+    assert (status, "prompt_tokens" in text) == (200, not stream)
+    assert gateway.provider.models == ["llama-3"] * 2 and gateway.charged(team) == 2 * COST
+
+
+def test_a_classifier_is_charged_though_the_model_that_it_chose_is_refused(gateway):
+    team = gateway.team(RICH, deny("llama-claude"))
+    assert team.send(CHAT, prompt("llama-auto-to-llama-claude"))[0] == 403
+    assert gateway.provider.models == ["llama-3"]
+    eventually(lambda: gateway.charged(team) == COST)
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_guardrails_calls_are_charged_with_the_request(gateway, when):
+    team = gateway.team(RICH)
+    assert team.send(CHAT, prompt("llama-3", user=f"judged {when}"))[0] == 200
+    # The embedding costs less than a millionth of a dollar, which is rounded up.
+    assert len(gateway.provider.calls) == 3 and gateway.charged(team) == 2 * COST + 1
+
+
 def test_a_denied_model_its_aliases_and_near_misses_raise_permission_errors(gateway, api):
     for model in (OPUS, "llama-alias-of-big", "llama-id-of-big", f"anthropic/{OPUS}", "llama", "Llama-3"):
         with pytest.raises(api.errors.PermissionDeniedError, match="research/models"):
