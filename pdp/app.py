@@ -39,7 +39,6 @@ from pdp.server.listener import Listener
 from pdp.server.metrics import Metrics
 from pdp.server.sign_ins import SignIns
 from pdp.server.team_metrics import TeamMetrics
-from pdp.server.tls import Certificates
 from pdp.server.tokens import Tokens
 from pdp.settings import Settings
 from pdp.store.database import Database
@@ -95,7 +94,11 @@ class App:
         self.engine = Engine(self.state, self.decision_log)
         self._metrics = Metrics(self.state, self.engine.recorder)
 
-        certificates = Certificates(config.tls) if config.tls.model_fields_set else None
+        certificates = None
+        if config.tls.model_fields_set:
+            from pdp.server.tls import Certificates  # It brings the whole client into memory.
+
+            certificates = Certificates(config.tls)
         self.decisions = self._decision_listener(envoy)
         self.watch: Watch | None = None
         self.admin = None if config.admin_listen == OFF else self._admin_listener(environ)

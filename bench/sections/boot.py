@@ -13,7 +13,7 @@ POLICIES = 10_000
 TARGET = "≤", 0.333
 # It builds no tree, checks nothing, makes no database and serves nothing.
 _FLOOR = """
-import os, pathlib, sys, grpc, h2corn, prometheus_client, sqlalchemy.dialects.sqlite, typer, yaml
+import os, pathlib, sys, grpc, h2corn, prometheus_client, sqlalchemy.dialects.sqlite, typer, uvloop, yaml
 from pydantic import BaseModel
 for file in pathlib.Path(sys.argv[1]).iterdir():
     for event in iter(yaml.CSafeLoader(file.read_bytes()).get_event, None):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -13,7 +14,9 @@ from pdp.server.health import HEALTH_SERVICE, Health
 from pdp.server.lanes import Lane
 from pdp.server.metrics import Metrics
 from pdp.server.rpc import Router
-from pdp.server.tls import Certificates
+
+if TYPE_CHECKING:
+    from pdp.server.tls import Certificates
 
 _THREADS = 16
 # Half of the 10 s that clients are promised, since a ping can come early.
@@ -49,7 +52,7 @@ class Listener:
         self._pools.append(lane)
         return lane
 
-    def bind(self, wanted: Sequence[str], config: Config, certificates: Certificates | None) -> None:
+    def bind(self, wanted: Sequence[str], config: Config, certificates: "Certificates | None") -> None:
         for address in wanted:
             if not (certificates or config.insecure or addresses.is_local(address)):
                 raise Invalid(f"{address} is not on loopback: give --tls-cert and --tls-key, or --insecure")

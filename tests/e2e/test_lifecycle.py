@@ -165,4 +165,4 @@ def test_a_first_boot_on_sqlite_holds_neither_alembic_nor_postgresql_in_memory(s
 
     assert sidecar.healthz()["database"]["error"] == ""
     assert "sqlalchemy" in imported
-    assert not imported & {"alembic", "psycopg", "sqlalchemy.dialects.postgresql", "rich"}
+    assert not imported & {"alembic", "psycopg", "sqlalchemy.dialects.postgresql", "rich", "pdp.client"}
