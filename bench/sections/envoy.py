@@ -26,6 +26,7 @@ _SHORT = json.dumps({"model": "claude-opus-4-6", "max_tokens": 64_000, "stream":
 _SERVERS = {
     "ours": ["-m", "pdp", "serve", "--envoy-proc", "--config", "pdp.yaml"],
     "idle": ["-m", "bench.servers.idle_processor", "pdp.yaml"],
+    "bare": ["-m", "bench.servers.idle_processor", "pdp.yaml", "--bare"],
 }
 
 
@@ -43,12 +44,18 @@ def measure(lab):
             return alternate(contenders, count).values()
 
         rounds(_first_bytes, 1)
-        ours, idle = rounds(_first_bytes, lab.effort(15, 5))
-        yield compare("Envoy: first byte, 400 KB prompt", "ms", p50(ours), "idle processor", p50(idle), ("≤", 1.4))
-        (cpu, longest), (idle_cpu, idle_longest) = (
+        ours, idle, bare = map(p50, rounds(_first_bytes, lab.effort(15, 5)))
+        yield compare("Envoy: first byte, 400 KB prompt", "ms", ours, "idle processor", idle, ("≤", 1.4))
+        yield compare(
+            "Floor: first byte, 400 KB prompt, a bare Admit and Settle", "ms", bare, "idle processor", idle
+        )
+        (cpu, longest), (idle_cpu, idle_longest), (bare_cpu, _) = (
             zip(*each, strict=True) for each in rounds(_load, lab.effort(3, 1))
         )
         yield compare("Envoy: CPU for each chunk", "µs", cpu, "idle processor", idle_cpu, ("≤", 1.3))
+        yield compare(
+            "Floor: CPU for each chunk, a bare Admit and Settle", "µs", bare_cpu, "idle processor", idle_cpu
+        )
         name = f"Envoy: slowest of {_STREAMS} streams of 25 chunks a second"
         yield compare(name, "s", longest, "idle processor", idle_longest, ("≤", 1.05))
         for count in (100, 1000):

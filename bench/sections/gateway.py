@@ -60,11 +60,11 @@ def measure(lab):
         require(_litellm_spend(theirs), "LiteLLM's budget counted nothing")
 
 
-def start_ours(lab, stack, provider, name="pdp", environ=None):
+def start_ours(lab, stack, provider, name="pdp", environ=None, cwd=None):
     rules = allow(_MODEL), usd(10**6), usd(10**6, "Day", per="user")
     config = write_gateway_setup(lab.folder / name, provider, [policy("web", *rules, team="web")])
     pinned = partial(os.sched_setaffinity, 0, {lab.server_core})
-    gateway = stack.enter_context(GatewayProcess(config, env=environ, preexec_fn=pinned))
+    gateway = stack.enter_context(GatewayProcess(config, env=environ, cwd=cwd, preexec_fn=pinned))
     processes = psutil.Process(gateway.process.pid), gateway.envoy
     return gateway, _Target(urlsplit(gateway.url).port, gateway.key(team="web", user="kim"), processes)
 
@@ -132,12 +132,12 @@ async def _body(reader, head):
     return await reader.readuntil(b"\r\n0\r\n\r\n")
 
 
-async def latencies(target, stream, calls):
+async def latencies(target, stream, calls, headers=""):
     """Milliseconds until each answer's end, one call after another."""
     body = json.dumps({"model": _MODEL, "messages": [{"role": "user", "content": "Hello"}], "stream": stream})
     request = (
         f"POST /v1/chat/completions HTTP/1.1\r\nhost: gateway\r\nauthorization: Bearer {target.key}\r\n"
-        f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+        f"{headers}content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
     ).encode()
     reader, writer = await asyncio.open_connection("127.0.0.1", target.port, limit=2**20)
     times = []
@@ -153,13 +153,13 @@ async def latencies(target, stream, calls):
     return times
 
 
-async def calls_a_core(target, stream, calls):
+async def calls_a_core(target, stream, calls, headers=""):
     """Calls for each second of processor time, with what is done just after the last of them."""
 
     def seconds():
         return sum(sum(process.cpu_times()[:2]) for process in target.processes)
 
     before = seconds()
-    await asyncio.gather(*(latencies(target, stream, calls) for _ in range(_CLIENTS)))
+    await asyncio.gather(*(latencies(target, stream, calls, headers) for _ in range(_CLIENTS)))
     await asyncio.sleep(0.2)
     return _CLIENTS * calls / (seconds() - before)

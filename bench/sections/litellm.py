@@ -28,7 +28,7 @@ _PROMPTS = {
 _CALLS = 10
 _CALLBACKS = {
     "ours": ["pdp.gateways.litellm.callback"],
-    "idle": ["bench.servers.idle_callback.callback"],
+    "bare": ["bench.servers.bare_callback.callback"],
     "none": [],
 }
 
@@ -39,10 +39,12 @@ def measure(lab):
         for name, messages in _PROMPTS.items():
             body = json.dumps({"model": _MODEL, "max_tokens": 1000, "messages": messages}).encode()
             contenders = {way: _caller(url, body, way == "ours") for way, url in proxies.items()}
-            ours, idle, without = map(p50, alternate(contenders, lab.effort(31, 11), warm_up=True).values())
+            ours, bare, without = map(p50, alternate(contenders, lab.effort(31, 11), warm_up=True).values())
             measure = f"LiteLLM with the callback, p50: {name}"
             yield compare(measure, "ms", ours, "without", without, ("≤", 1.1))
-            yield compare(f"Floor: LiteLLM with an idle callback, p50: {name}", "ms", idle, "without", without)
+            yield compare(
+                f"Floor: LiteLLM with a bare Admit and Settle, p50: {name}", "ms", bare, "without", without
+            )
     durations = [_milliseconds(read_prompt, {"messages": messages}) for _ in range(101)]
     yield Row(f"Estimating holds LiteLLM's event loop, p50: {name}", "ms", median(durations), ("≤", 1))
 

@@ -97,8 +97,9 @@ class Processor:
             async for step in steps:
                 exchange.idle = False
                 if step.HasField("response_body") and exchange.answering:
-                    response = exchange.response_body(body := step.response_body)
-                    if not body.end_of_stream:
+                    body = step.response_body
+                    response = exchange.response_body(body.body, last := body.end_of_stream)
+                    if not last:
                         yield response
                         exchange.idle = True
                         continue
@@ -159,11 +160,11 @@ class _Exchange:
         if isinstance(self._relay, OpenCall):
             self._relay.sent()
 
-    def response_body(self, body: Any) -> Any:
-        relay, chunk = self._relay, body.body
+    def response_body(self, chunk: bytes, last: bool) -> Any:
+        relay = self._relay
         if isinstance(relay, OpenCall) and relay.stopped:
-            return messages.proceed("response_body", body=b"") if body.end_of_stream else _HANG_UP
-        passed = relay.forward(chunk, body.end_of_stream)
+            return messages.proceed("response_body", body=b"") if last else _HANG_UP
+        passed = relay.forward(chunk, last)
         return messages.SAME_CHUNK if passed == chunk else messages.proceed("response_body", body=passed)
 
     async def answered(self) -> None:
