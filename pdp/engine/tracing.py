@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from threading import Thread
 from time import time_ns
 
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from pdp import __version__
@@ -38,6 +41,8 @@ _PROVIDERS = {
     "xai": "x_ai",
 }
 _PARENTS = TraceContextTextMapPropagator()
+_SCOPE, _SAMPLED = InstrumentationScope("pdp", __version__), TraceFlags(TraceFlags.SAMPLED)
+_FAILED, _UNSET = Status(StatusCode.ERROR), Status()
 
 _Attributes = dict[str, str | float]
 
@@ -71,11 +76,11 @@ class CallTracer:
         # It would log a malformed OTEL_EXPORTER_OTLP_HEADERS, which holds the collector's key.
         logging.getLogger("opentelemetry.util.re").disabled = True
         ours = Resource.create({"service.name": "pdp", "service.version": __version__})
-        self._provider = TracerProvider(
-            resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
-        )
-        self._provider.add_span_processor(BatchSpanProcessor(_exporter(protocol)))
-        self._tracer = self._provider.get_tracer("pdp", __version__)
+        resource = ours.merge(OTELResourceDetector().detect())
+        self._resource = _OnlyResource(resource.attributes, resource.schema_url)
+        # Each of these reads its own OTEL_* variables. The provider gives the sampler and the ids.
+        self._provider, self._limits = TracerProvider(shutdown_on_exit=False), SpanLimits()
+        self._queue = BatchSpanProcessor(_exporter(protocol))
         self._monotonic, self._swept_at = monotonic, monotonic()
         self._open: dict[str, _TracedCall] = {}
         # Each with the time of its end.
@@ -120,7 +125,7 @@ class CallTracer:
 
     def close(self) -> None:
         self.make_spans()
-        (sending := Thread(target=self._provider.shutdown, daemon=True)).start()
+        (sending := Thread(target=self._queue.shutdown, daemon=True)).start()
         sending.join(_LAST_EXPORT_SECONDS)
 
     def _end_lapsed(self, now: float) -> None:
@@ -130,12 +135,36 @@ class CallTracer:
                 self._ended.append((call, time_ns() - int(silent * 1e9)))
 
     def _make_span(self, call: _TracedCall, ended_ns: int) -> None:
-        name, attributes = f"{call.operation} {call.model}", _attributes(call)
-        parent = _PARENTS.extract(call.parent) if call.parent else None
-        span = self._tracer.start_span(name, parent, SpanKind.CLIENT, attributes, start_time=call.started_ns)
-        if "error.type" in attributes:
-            span.set_status(StatusCode.ERROR)
-        span.end(ended_ns)
+        """As the SDK's tracer would, at a fraction of the cost: a span that has ended needs no locks or checks."""
+        name, ids, limits = f"{call.operation} {call.model}", self._provider.id_generator, self._limits
+        callers = _PARENTS.extract(call.parent) if call.parent else None
+        parent = get_current_span(callers).get_span_context()
+        trace_id, attributes = parent.trace_id or ids.generate_trace_id(), _attributes(call)
+        choice = self._provider.sampler.should_sample(callers, trace_id, name, SpanKind.CLIENT, attributes)
+        if choice.decision is not Decision.RECORD_AND_SAMPLE:
+            return
+        count, length = limits.max_span_attributes, limits.max_span_attribute_length
+        is_cut = length is not None or (count is not None and count < len(attributes))
+        span = ReadableSpan(
+            name,
+            SpanContext(trace_id, ids.generate_span_id(), False, _SAMPLED, choice.trace_state),
+            parent if parent.is_valid else None,
+            self._resource,
+            BoundedAttributes(count, attributes, max_value_len=length) if is_cut else attributes,
+            kind=SpanKind.CLIENT,
+            status=_FAILED if "error.type" in attributes else _UNSET,
+            start_time=call.started_ns,
+            end_time=ended_ns,
+            instrumentation_scope=_SCOPE,
+        )
+        self._queue.on_end(span)
+
+
+class _OnlyResource(Resource):
+    """The exporter hashes each span's resource, which otherwise writes all of it as JSON."""
+
+    def __hash__(self) -> int:
+        return 0
 
 
 def _attributes(call: _TracedCall) -> _Attributes:

@@ -95,6 +95,25 @@ def test_a_stream_that_is_stopped_and_a_ticket_that_lapses_say_so(collector, sta
 
 
 @pytest.mark.parametrize(
+    ("variables", "teams"),
+    [
+        ({}, ["web", "web"]),
+        ({"OTEL_TRACES_SAMPLER": "always_on"}, ["web", "web", "web"]),
+        ({"OTEL_TRACES_SAMPLER": "parentbased_always_off", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2"}, ["we"]),
+    ],
+)
+def test_the_sampler_and_the_limits_are_followed(collector, start, monkeypatch, variables, teams):
+    for name, value in (collector.environ() | variables).items():
+        monkeypatch.setenv(name, value)
+    sidecar = start(POLICIES, env=collector.environ())
+    for parent in TRACEPARENT, f"00-{TRACE}-{PARENT}-00", "":
+        sidecar.client.admit(team="web", model="other", traceparent=parent, tracestate="vendor=1")
+    sidecar.stop()
+    assert [attributes_of(span)["pdp.team"] for span in collector.spans] == teams
+    assert collector.spans[0].trace_state == "vendor=1"
+
+
+@pytest.mark.parametrize(
     ("variables", "warning"),
     [
         ({"OTEL_SDK_DISABLED": "TRUE"}, None),
