@@ -33,7 +33,7 @@ from pdp.core.metering.claims import UNMETERED
 from pdp.core.metering.fit import Figures
 from pdp.core.metering.sizing import changed, sized
 from pdp.core.metering.tickets import LEAST_OPEN_SECONDS, OPEN_SECONDS, Ticket
-from pdp.core.names import MAX_NAME, check_name
+from pdp.core.names import check_name
 from pdp.core.prices import NO_TERMS, Price, Terms
 from pdp.core.rules import INT64_MAX
 from pdp.core.snapshot import Snapshot
@@ -50,22 +50,27 @@ WINDOW_OF = {number: window for window, number in WINDOWS.items()}
 _KINDS = {number: MeteredAs(number) for number in pb.CallKind.values()}
 # Asking a field for its name makes a new string each time.
 _AMOUNT_NAMES = {field: intern(field.name) for field in pb.Usage.DESCRIPTOR.fields}
+# All that the usual request says of its model, and the fields of any request that change from call to call.
 _OUTLINED = "model", "service_tier", "provider", "region", "kind", "free", "unpriced"
+_OF_ONE_CALL = "caller", "estimate", "request_id", "trace_id", "trace", "least_output_tokens", "context_tokens"
 _outlined = attrgetter(*_OUTLINED)
-_MOST_OUTLINES = 1024
+_MOST_OUTLINES, _LONGEST_OUTLINE_BYTES = 1024, 4096
 
 
 def outline_of(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:
-    """The snapshot remembers that of the usual request, which names one model and gives no price."""
-    if request.other_models or request.stands_for or request.HasField("price"):
-        return _outline(snapshot, request)
-    if (outline := snapshot.outlines.get(said := _outlined(request))) is None:
-        # From the key alone, so that nothing else in a request can reach another.
-        outline = _outline(snapshot, pb.AdmitRequest(**dict(zip(_OUTLINED, said, strict=True))))
-        if len(snapshot.outlines) >= _MOST_OUTLINES:
-            snapshot.outlines.clear()
-        if max(map(len, said[:4])) <= MAX_NAME:
-            snapshot.outlines[said] = outline
+    """The snapshot remembers it. It is made from its key alone, so no more of one request can reach another."""
+    is_usual = not (request.other_models or request.stands_for or request.HasField("price"))
+    key: Any = _outlined(request) if is_usual else _without_its_call(request)
+    if outline := snapshot.outlines.get(key):
+        return outline
+    said = (
+        pb.AdmitRequest(**dict(zip(_OUTLINED, key, strict=True))) if is_usual else pb.AdmitRequest.FromString(key)
+    )
+    outline = _outline(snapshot, said)
+    if len(snapshot.outlines) >= _MOST_OUTLINES:
+        snapshot.outlines.clear()
+    if said.ByteSize() <= _LONGEST_OUTLINE_BYTES:
+        snapshot.outlines[key] = outline
     return outline
 
 
@@ -150,7 +155,8 @@ def admit_response(admission: Admission, snapshot: Snapshot) -> pb.AdmitResponse
     if admission.warnings:
         response.warnings.extend(map(wording.warning, admission.warnings))
     if admission.limits or not allowed:
-        response.limits.extend(map(standing_message, admission.listed_limits))
+        for state in admission.listed_limits:
+            _write_standing(response.limits.add(), state)
     if not allowed:
         response.http_status = admission.http_status
         response.message = wording.refusal(admission, snapshot.deployment.timezone) + _asking(admission, snapshot)
@@ -167,13 +173,17 @@ def _asking(admission: Admission, snapshot: Snapshot) -> str:
 
 
 def standing_message(state: LimitState) -> pb.LimitStanding:
+    _write_standing(message := pb.LimitStanding(), state)
+    return message
+
+
+def _write_standing(message: pb.LimitStanding, state: LimitState) -> None:
     counter, limit, figures, resets_at = state
-    message = pb.LimitStanding.FromString(_described(counter, limit, resets_at))
+    message.MergeFromString(_described(counter, limit, resets_at))
     if max(figures) > INT64_MAX:
         figures = Figures(*(min(INT64_MAX, each) for each in figures))
     message.used, message.held, message.forfeited, message.estimated = figures
     message.remaining = min(INT64_MAX, state.left)
-    return message
 
 
 @lru_cache(4096)
@@ -205,6 +215,16 @@ def scope_of(scope: pb.Scope) -> Scope:
 def scope_message(scope: Scope) -> pb.Scope:
     team, user, group, models, tags, session = scope
     return pb.Scope(team=team, user=user, group=group, models=models, tags=dict(tags), session=session)
+
+
+def _without_its_call(request: pb.AdmitRequest) -> bytes:
+    rest = pb.AdmitRequest()
+    rest.CopyFrom(request)
+    for name in _OF_ONE_CALL:
+        rest.ClearField(name)  # type: ignore[arg-type]
+    for other in rest.other_models:
+        other.ClearField("usage")
+    return rest.SerializeToString(deterministic=True)
 
 
 def _outline(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:

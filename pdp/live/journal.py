@@ -52,8 +52,11 @@ class Journal:
         if self._tail is not None:
             self._tail.append(event)
         if self._descriptor is not None:
+            line = self._encoder.line(event)
+            self._size += len(line)
             try:
-                self._size += _write(self._descriptor, self._encoder.line(event))
+                if (written := os.write(self._descriptor, line)) < len(line):
+                    _write(self._descriptor, line[written:])
             except OSError as error:
                 self._invalidate(error)
 

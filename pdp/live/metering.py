@@ -98,8 +98,8 @@ class LiveMeter:
         with self.lock:
             self.admits += 1
             meter = self.keepers.own.meter
-            for keeper in self.keepers.adopted if request.request_id else ():
-                if ticket := keeper.meter.earlier(request):
+            for keeper in self.keepers.adopted:
+                if request.request_id and (ticket := keeper.meter.earlier(request)):
                     return Admission(True, Reason.POLICY_ALLOWS, ticket=ticket)
             return self._answer(meter, meter.admit(snapshot, request, cap, self.moment()))
 

@@ -11,7 +11,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import takewhile
 from math import ceil, inf
 
 from cachetools import FIFOCache
@@ -19,7 +18,7 @@ from cachetools import FIFOCache
 from pdp.core.counters import Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission
-from pdp.core.metering.calls import Estimate, Key, Now, Request, Tab, Usage, share_of
+from pdp.core.metering.calls import MONEY_SHARE, RATE_SHARE, Estimate, Key, Now, Request, Tab, Usage, share_of
 from pdp.core.metering.charges import Charge, Pricing, charges_for
 from pdp.core.metering.claims import Claim, Plan, plan_for, widened
 from pdp.core.metering.fit import Figures, Fit, Tally
@@ -27,9 +26,12 @@ from pdp.core.metering.fitting import judge_to_fit
 from pdp.core.metering.judge import Take
 from pdp.core.metering.ledger import DEEPEST_DEBT_MINUTES
 from pdp.core.metering.likely import LikelyShares
-from pdp.core.metering.tickets import CORRECTABLE_SECONDS, LEAST_OPEN_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS
+from pdp.core.metering.tickets import CORRECTABLE_SECONDS, MAX_OPEN_TICKETS, OPEN_SECONDS
 from pdp.core.periods import day_of, period_of
 from pdp.core.snapshot import Snapshot
+
+# Looking a member up on its enum is slow enough to show in a replay.
+_FITS = Fit.FITS
 
 
 @dataclass(slots=True)
@@ -54,13 +56,14 @@ class RateTally(Tally):
     supposed: float = 0
 
     def refill(self, value: int, now: float) -> None:
-        level = max(-value * DEEPEST_DEBT_MINUTES, self.level) + (now - self.updated_at) * value / 60
+        deepest = -value * DEEPEST_DEBT_MINUTES
+        level = (self.level if self.level > deepest else deepest) + (now - self.updated_at) * value / 60
         if level > value:
             level, self.supposed = value, self.supposed and max(0, self.supposed - (level - value))
         self.level, self.updated_at = level, now
 
     def fit(self, limit: Limit, amount: int, now: float, cut_off: bool) -> Fit:
-        return Fit.FITS if amount <= self._left(limit, now) else Fit.EXCEEDS
+        return _FITS if amount <= self._left(limit, now) else Fit.EXCEEDS
 
     def figures_under(self, limit: Limit, now: float) -> Figures:
         return Figures(ceil(limit.value - self._left(limit, now)))
@@ -71,7 +74,7 @@ class RateTally(Tally):
         left = self.level if log.was_allowed else self.level - self.supposed
         if left < value and (log.unchanged or limit.source in log.rates):
             left += _leeway(self.counter.unit, value) * (1 if log.was_allowed else -1)
-        return min(left, value)
+        return left if left < value else value
 
 
 @dataclass(slots=True)
@@ -86,6 +89,10 @@ class ReplayedCall:
     # None while it is open.
     charges: tuple[Charge, ...] | None = None
 
+    @property
+    def lapses_at(self) -> float:
+        return self.opened_at + (self.request.lapse_after or OPEN_SECONDS)
+
 
 class PlainMeter:
     def __init__(self, snapshot: Snapshot, pricing: Pricing) -> None:
@@ -95,19 +102,25 @@ class PlainMeter:
         self.pricing = pricing
         self._likely = LikelyShares()
         self._tallies: dict[Key, Tally] = {}
-        # By the digests of their tickets, oldest first.
-        self.open: OrderedDict[str, ReplayedCall] = OrderedDict()
+        # By the digests of their tickets.
+        self.open: dict[str, ReplayedCall] = {}
         self._lapsed: OrderedDict[str, ReplayedCall] = OrderedDict()
         self._correctable: FIFOCache[str, ReplayedCall] = FIFOCache(MAX_OPEN_TICKETS)
+        # The next whole second, and a time before which no ticket lapses.
+        self._ticks_at, self._lapses_at = 1, inf
 
     def advance(self, wall: float) -> None:
         """To the second, tickets lapse as they do in a sidecar."""
-        before, self.now = self.now, max(self.now, wall)
-        if int(before) == int(self.now):
+        if wall > self.now:
+            self.now = wall
+        if wall < self._ticks_at:
             return
-        for ticket in self._due(wall):
-            call = self._lapsed[ticket] = self.open.pop(ticket)
-            self._book(call, self._likely.charges(call.plan.tab, call.request.estimates, call.known))
+        self._ticks_at = int(wall) + 1
+        if wall >= self._lapses_at:
+            for ticket in [ticket for ticket, call in self.open.items() if call.lapses_at <= wall]:
+                call = self._lapsed[ticket] = self.open.pop(ticket)
+                self._book(call, self._likely.charges(call.plan.tab, call.request.estimates, call.known))
+            self._lapses_at = min((call.lapses_at for call in self.open.values()), default=inf)
         too_old = wall - OPEN_SECONDS - CORRECTABLE_SECONDS
         while self._lapsed and next(iter(self._lapsed.values())).opened_at <= too_old:
             self._lapsed.popitem(last=False)
@@ -127,22 +140,23 @@ class PlainMeter:
         assert isinstance(admission, Admission)
         if not admission.allowed:
             return admission
-        for _, gauge, amount in takes:
+        for claim, gauge, amount in takes:
             if not isinstance(gauge, RateTally):
-                _hold(gauge, amount if ticket else 0)
+                _hold(claim, gauge, amount if ticket else 0)
             elif self.hindsight.was_allowed:
                 gauge.level -= amount
             else:
                 gauge.supposed += amount
         if ticket:
-            self.open[ticket] = ReplayedCall(self.now, request, plan, takes)
+            call = self.open[ticket] = ReplayedCall(self.now, request, plan, takes)
+            if call.lapses_at < self._lapses_at:
+                self._lapses_at = call.lapses_at
         return admission
 
     def extend(self, ticket: str) -> bool:
         """Whether the call is open."""
         if call := self.open.get(ticket):
             call.opened_at = self.now
-            self.open.move_to_end(ticket)
         return call is not None
 
     def change(self, ticket: str, request: Request, known: Estimate | None) -> Admission:
@@ -162,11 +176,9 @@ class PlainMeter:
     def settle(self, ticket: str, used: Sequence[Usage], guessed: bool, reference: str) -> None:
         if call := self.open.pop(ticket, None) or self._lapsed.pop(ticket, None):
             charges = charges_for(call.request.models, call.request.estimates, used, guessed, self.pricing)
-            if call.charges is None:
-                self._correct_rates(call, charges)
             if not guessed:
                 self._likely.learn(call.plan.tab, call.request.estimates, charges)
-            self._book(call, charges)
+            self._book(call, charges, corrects_rates=True)
             if reference:
                 self._correctable[reference] = call
 
@@ -185,55 +197,52 @@ class PlainMeter:
             plan.gauges, plan.gauges_of = [self._tally(claim.key) for claim in plan.claims], self
         return plan.gauges
 
-    def _due(self, wall: float) -> list[str]:
-        """The tickets that lapse by now."""
-        quiet = takewhile(lambda item: item[1].opened_at + LEAST_OPEN_SECONDS <= wall, self.open.items())
-        return [
-            ticket for ticket, call in quiet if call.opened_at + (call.request.lapse_after or OPEN_SECONDS) <= wall
-        ]
-
     def _rebook(self, call: ReplayedCall, claims: Sequence[Claim], estimates: tuple[Estimate, ...]) -> None:
         takes = [(claim, self._tally(claim.key), claim.amount(call.request.models, estimates)) for claim in claims]
         for sign, which in (-1, call.takes), (1, takes):
-            for _, gauge, amount in which:
+            for claim, gauge, amount in which:
                 if isinstance(gauge, RateTally):
                     gauge.level -= sign * amount
                 else:
-                    _hold(gauge, sign * amount)
+                    _hold(claim, gauge, sign * amount)
         call.takes, call.request = takes, call.request._replace(estimates=estimates, sizing=None)
 
-    def _correct_rates(self, call: ReplayedCall, charges: tuple[Charge, ...]) -> None:
-        for claim, gauge, amount in call.takes:
-            if isinstance(gauge, RateTally) and claim.limit and claim.key.counter.unit is Unit.TOKENS:
-                gauge.refill(claim.limit.value, self.now)
-                gauge.level += amount - _on(claim.key, call.plan.tab, charges)
-
-    def _book(self, call: ReplayedCall, charges: tuple[Charge, ...]) -> None:
+    def _book(self, call: ReplayedCall, charges: tuple[Charge, ...], corrects_rates: bool = False) -> None:
         """In place of the reservation, or of an earlier charge."""
         earlier, call.charges, tab = call.charges, charges, call.plan.tab
         if len(charges) > 1 or charges[0].model != call.request.models[0].name:
             tab = widened(self._snapshot, tab, (*charges, *(earlier or ())))
             for key in set(tab.keys) - {claim.key for claim, _, _ in call.takes}:
                 call.takes.append((Claim(key, None, None, False, share_of(key.counter)), self._tally(key), 0))
+        if earlier is not None:
+            for claim, gauge, _ in call.takes:
+                if claim.key.period:
+                    gauge.used += _on(claim, tab, charges) - _on(claim, tab, earlier)
+            return
         for claim, gauge, amount in call.takes:
-            if earlier is None and not claim.is_rate:
-                _hold(gauge, -amount)
             if claim.key.period:
-                gauge.used += _on(claim.key, tab, charges) - (_on(claim.key, tab, earlier) if earlier else 0)
+                gauge.held -= amount
+                gauge.used += _on(claim, tab, charges)
+            elif not claim.is_rate:
+                gauge.used -= amount
+            elif claim.share == RATE_SHARE and corrects_rates and claim.limit and isinstance(gauge, RateTally):
+                gauge.refill(claim.limit.value, self.now)
+                gauge.level += amount - _on(claim, tab, charges)
 
 
-def _hold(tally: Tally, amount: int) -> None:
-    if tally.counter.window is Window.IN_FLIGHT:
-        tally.used += amount
-    else:
+def _hold(claim: Claim, tally: Tally, amount: int) -> None:
+    """What is in flight has no period, and is used only while it is held."""
+    if claim.key.period:
         tally.held += amount
+    else:
+        tally.used += amount
 
 
-def _on(key: Key, tab: Tab, charges: tuple[Charge, ...]) -> int:
-    counter, total = key.counter, 0
+def _on(claim: Claim, tab: Tab, charges: tuple[Charge, ...]) -> int:
+    scope, total = claim.key.counter.scope, 0
     for model, spend, _ in charges:
-        if not counter.scope.models or counter.scope.covers_model(tab.restricted(model)):
-            total += spend.on(counter)[0]
+        if not scope.models or scope.covers_model(tab.restricted(model)):
+            total += spend.micro_usd if claim.share == MONEY_SHARE else spend.counted_tokens
     return total
 
 

@@ -102,27 +102,24 @@ def of_admit(
     amounts = line["estimate"] if knows_usage else {}
     for name in line.get("estimate_omits", ()):
         amounts.pop(name, None)
-    estimates = (
-        [] if get("kind") == "lookup" else _usages(line, amounts, aliases.get(asked[-1], asked[-1]), aliases)
-    )
-    models = [
-        (each.model, True, price_of(each))
-        if each.units is not None and each.micro_usd is None
-        else (each.model, False, None)
-        for each in estimates
-    ]
-    fallbacks = [bool(other.get("fallback")) for other in line["other_models"]] if len(estimates) > 1 else ()
-    flags = get("kind", ""), get("free", False), get("unpriced", False)
+    kind, model = get("kind", ""), aliases.get(asked[-1], asked[-1])
+    estimates = [] if kind == "lookup" else _usages(line, amounts, model, aliases)
+    models: tuple[tuple[str, bool, Price | None], ...] = ()
+    for each in estimates:
+        is_priced = each.micro_usd is None and each.units is not None
+        models += ((each.model, is_priced, price_of(each) if is_priced else None),)
+    fallbacks = tuple(bool(other.get("fallback")) for other in line["other_models"]) if len(estimates) > 1 else ()
     settles = knows_usage and line["method"] != _NEVER_SETTLES
-    return (*asked, *flags, settles, tuple(models), tuple(fallbacks), get("provider", "")), estimates
+    rest = kind, get("free", False), get("unpriced", False), settles, models, fallbacks, get("provider", "")
+    return asked + rest, estimates
 
 
 def used_of(line: DecisionRecord, aliases: Mapping[str, str]) -> list[Usage]:
     """Of a Settle or a Correct. For an Extend, its estimates."""
-    first, *others = _usages(line, line.get("used") or line.get("estimate", {}), "", aliases)
+    usages = _usages(line, line.get("used") or line.get("estimate", {}), "", aliases)
     if "reported" in line:
-        first = first._replace(reported=_usage(line["reported"], "", "", first.terms).units)
-    return [first, *others]
+        usages[0] = usages[0]._replace(reported=_usage(line["reported"], "", "", usages[0].terms).units)
+    return usages
 
 
 def sized_as(line: DecisionRecord, request: Request, usages: list[Usage], count_cache_reads: bool) -> Request:
@@ -143,7 +140,7 @@ def _usages(line: DecisionRecord, amounts: dict[str, Any], model: str, aliases: 
 def _usage(amounts: dict[str, Any], model: str, tier: str, terms: Terms) -> Usage:
     if not _AMOUNTS.issuperset(amounts):
         raise Invalid("not an amount of usage")
-    return usage_of(dict(amounts), "usage", model, tier, terms)
+    return usage_of(amounts.copy(), "usage", model, tier, terms)
 
 
 def _terms(fields: Mapping[str, Any]) -> Terms:

@@ -10,7 +10,7 @@ from cachetools import FIFOCache
 from pdp.core import access
 from pdp.core.errors import Invalid
 from pdp.core.metering.admission import Admission
-from pdp.core.metering.calls import Model, Request, Usage, estimate_of
+from pdp.core.metering.calls import Estimate, Model, Request, Usage, estimate_of
 from pdp.core.metering.charges import Pricing
 from pdp.core.metering.claims import Plan
 from pdp.core.metering.sizing import changed
@@ -112,14 +112,14 @@ class _Replayer:
         if ticket in meter.open:  # A retry, which got the same admission.
             return None
         fields, usages = questions.of_admit(line, snapshot.aliases, self._price_of)
-        request, plan = self._prepared(fields, meter.day)
+        (caller, models, _, _, kind, _, _, _), plan = self._prepared(fields, meter.day)
         if line.get("free"):
             usages = [usage._replace(micro_usd=0) for usage in usages]
         counts_reads = snapshot.deployment.count_cache_reads
-        estimates = [estimate_of(usage, request.models[at].price, counts_reads) for at, usage in enumerate(usages)]
-        request = Request(
-            request.caller, request.models, tuple(estimates), "", request.kind, False, line.get("lapse_after", 0)
-        )
+        estimates: tuple[Estimate, ...] = ()
+        for at, usage in enumerate(usages):
+            estimates += (estimate_of(usage, models[at].price, counts_reads),)
+        request = Request(caller, models, estimates, "", kind, False, line.get("lapse_after", 0))
         request = questions.sized_as(line, request, usages, counts_reads)
         meter.hindsight.was_allowed, meter.hindsight.unchanged = line["allowed"], line["snapshot"] == snapshot.id
         return _refusal(meter.admit(request, plan, ticket))

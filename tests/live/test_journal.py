@@ -172,11 +172,14 @@ def test_every_field_of_a_calls_lines_comes_back_whatever_its_text():
     books.open("1", 10.5, tab, estimates, odd, 60.0)
     books.extend("1", 11.0, (Charge(odd, spend, odd), Charge("other", spend)))
     books.open("2", 11.5, tab, estimates, "")
+    books.reserve("2", tab, (Estimate(6, 7, 8, 9, odd, 10),))
+    books.open("3", 12.25, tab, estimates, odd + "3", 30.5)
     books.settle("2", (Charge(odd, spend, odd),), odd)
 
     replayed = events.replay(lines).books
 
     assert replayed.tickets["1"]._replace(tab=tab) == books.tickets["1"]
+    assert replayed.tickets["3"]._replace(tab=tab) == books.tickets["3"]
     assert replayed.so_far == books.so_far
     assert replayed.parked[odd]._replace(tab=tab) == books.parked[odd]
 

@@ -1,7 +1,7 @@
 """Which counters a call takes from. This is the one place where a call's keys are made."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from math import inf
@@ -63,13 +63,17 @@ class Plan:
     access: Admission | None = None
     gauges: Sequence[Any] = ()
     gauges_of: object = None
+    # Whether a call has been admitted by it, so that its models' names are not new.
+    was_used: bool = False
     _with_turns: dict[tuple[Counter, ...], "Plan"] = field(default_factory=dict)
     # The smallest of its rates of tokens. An estimate that is larger draws less than it says.
     _least_rate: float = field(init=False)
+    _shares: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         rates = [claim.limit.value for claim in self.claims if claim.limit and claim.share == RATE_SHARE]
         self._least_rate = min(rates, default=inf)
+        self._shares = tuple(claim.share for claim in self.claims)
 
     def with_turns(self, counters: tuple[Counter, ...]) -> "Plan":
         """For a call that may pass the limits on these counters: it also takes the one turn that each has."""
@@ -88,10 +92,10 @@ class Plan:
         """Without the limits that count only some models."""
         return replace(self, claims=tuple(claim for claim in self.claims if not claim.key.counter.scope.models))
 
-    def amounts(self, estimates: Sequence[Estimate]) -> list[int]:
+    def amounts(self, estimates: Sequence[Estimate]) -> Iterable[int]:
         """What a call takes from each claim."""
         if len(estimates) == 1 and (shares := estimates[0].shares())[RATE_SHARE] <= self._least_rate:
-            return [shares[claim.share] for claim in self.claims]
+            return map(shares.__getitem__, self._shares)
         # A question about every model is measured as a call on any one.
         return [claim.amount(self.tab.models or _ANY_MODEL, estimates) for claim in self.claims]
 

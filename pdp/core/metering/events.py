@@ -4,7 +4,7 @@ A line is `CRC JSON`, with values as `forms.py` has them. A tab is written out o
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from json.encoder import encode_basestring_ascii as _text
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -49,6 +49,12 @@ _EVENTS: Mapping[str, Mapping[str, Any]] = {
 }
 _json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _SPEND = ",".join(f'"{name}":%d' for name in Spend._fields)
+_CHARGE = '{"model":%s,"spend":{' + _SPEND + '},"provider":%s}'
+_ESTIMATES = '"estimates":[{"micro_usd":%d,"tokens":%d,"counted":%d,"output":%d,"tier":%s,"context":%d}]'
+_OPEN = '{"event":"open","ticket":"%s","at":%r,"tab":%d,' + _ESTIMATES + ',"request_id":%s,"lapse_after":%r}'
+_RESERVE = '{"event":"reserve","ticket":"%s","tab":%d,' + _ESTIMATES + "}"
+_EXTEND = '{"event":"extend","ticket":"%s","at":%r,"so_far":[%s]}'
+_SETTLE = '{"event":"settle","ticket":"%s","charges":[' + _CHARGE + '],"reference":%s}'
 
 
 class Replayed(NamedTuple):
@@ -70,38 +76,38 @@ class Encoder:
         return _line(_json(["pdp-journal", FORMAT, books.holder_id, books.secret.hex(), machine]))
 
     def line(self, event: Event) -> bytes:
-        """The events that every call has are spelled out. `_any` would take as long as all the rest of an Admit."""
-        name = event[0]
+        """The events of a call on one model have templates. `_any` would take as long as the rest of an Admit."""
+        name, text = event[0], ""
         if name == "open":
             _, ticket, at, tab, estimates, request_id, lapse_after = event
-            text = (
-                f'{{"event":"open","ticket":"{ticket}","at":{at},"tab":{self._number(tab)},'
-                f'"estimates":[{_each(_estimate, estimates)}],"request_id":{_text(request_id)},'
-                f'"lapse_after":{lapse_after}}}'
-            )
+            if len(estimates) == 1 and (number := self._numbers.get(tab)) is not None:
+                micro_usd, tokens, counted, output, tier, context = estimates[0]
+                text = _OPEN % (
+                    ticket, at, number, micro_usd, tokens, counted, output, _text(tier), context, _text(request_id),
+                    lapse_after,
+                )  # fmt: skip
         elif name == "settle":
             _, ticket, charges, reference = event
-            text = (
-                f'{{"event":"settle","ticket":"{ticket}","charges":[{_each(_charge, charges)}],'
-                f'"reference":{_text(reference)}}}'
-            )
+            if len(charges) == 1:
+                model, spend, provider = charges[0]
+                text = _SETTLE % (ticket, _text(model), *spend, _text(provider), _text(reference))
         elif name == "extend":
             _, ticket, at, so_far = event
-            text = f'{{"event":"extend","ticket":"{ticket}","at":{at},"so_far":[{_each(_charge, so_far)}]}}'
+            charges = [_CHARGE % (_text(model), *spend, _text(provider)) for model, spend, provider in so_far]
+            text = _EXTEND % (ticket, at, ",".join(charges))
         elif name == "reserve":
             _, ticket, tab, estimates = event
-            text = (
-                f'{{"event":"reserve","ticket":"{ticket}","tab":{self._number(tab)},'
-                f'"estimates":[{_each(_estimate, estimates)}]}}'
-            )
-        else:
-            text = self._any(event)
-        lines, self._definitions = self._definitions + _line(text), b""
-        return lines
+            if len(estimates) == 1 and (number := self._numbers.get(tab)) is not None:
+                *amounts, tier, context = estimates[0]
+                text = _RESERVE % (ticket, number, *amounts, _text(tier), context)
+        return _line(text) if text else self._any(event)
 
-    def _any(self, event: Event) -> str:
+    def _any(self, event: Event) -> bytes:
+        """After the lines of any tabs that it is the first to name."""
         name, values = _split(event)
-        return _json({"event": name, **dict(zip(_EVENTS[name], form_of(values, self._number), strict=True))})
+        line = _line(_json({"event": name, **dict(zip(_EVENTS[name], form_of(values, self._number), strict=True))}))
+        lines, self._definitions = self._definitions + line, b""
+        return lines
 
     def _number(self, tab: Tab) -> int:
         if tab not in self._numbers:
@@ -148,23 +154,6 @@ def parked_from(text: str) -> Parked:
         raise LaterFormat(version)
     parked: Parked = value_from(Parked, form)
     return parked
-
-
-def _each(text_of: Callable[[Any], str], values: Sequence[Any]) -> str:
-    return text_of(values[0]) if len(values) == 1 else ",".join(map(text_of, values))
-
-
-def _estimate(estimate: Estimate) -> str:
-    micro_usd, tokens, counted, output, tier, context = estimate
-    return (
-        f'{{"micro_usd":{micro_usd},"tokens":{tokens},"counted":{counted},"output":{output},'
-        f'"tier":{_text(tier)},"context":{context}}}'
-    )
-
-
-def _charge(charge: Charge) -> str:
-    model, spend, provider = charge
-    return f'{{"model":{_text(model)},"spend":{{{_SPEND % spend}}},"provider":{_text(provider)}}}'
 
 
 def _line(json_text: str) -> bytes:

@@ -21,6 +21,10 @@ class Fit(Enum):
     UNKNOWN = "cannot be checked"
 
 
+# Looking a member up on its enum is slow enough to show in a replay.
+_FITS = Fit.FITS
+
+
 class Figures(NamedTuple):
     """Where a counter stands, across the fleet."""
 
@@ -68,7 +72,9 @@ class Tally:
     estimated: int = 0
 
     def fit(self, limit: Limit, amount: int, now: float, cut_off: bool) -> Fit:
-        return self.figures_under(limit, now).fit(self.counter, limit.value, amount) if limit.blocks else Fit.FITS
+        if not limit.blocks or self.used + self.held + self.forfeited + amount <= limit.value:
+            return _FITS
+        return self.figures_under(limit, now).fit(self.counter, limit.value, amount)
 
     def figures_under(self, limit: Limit, now: float) -> Figures:
         return Figures(self.used, self.held, self.forfeited, self.estimated)

@@ -7,7 +7,7 @@ the refusing limit has room for.
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic
 
 from pdp.core.access import Reason
@@ -101,7 +101,7 @@ def _judge_change(
     besides = [
         _Beside(claim, gauge, reserved.get(claim.key, 0)) for claim, gauge in zip(plan.claims, gauges, strict=True)
     ]
-    begun = replace(plan, access=_ADMITTED, unpriced=None)
+    begun = Plan(plan.tab, plan.claims, plan.kind, plan.snapshot_id, unpriced=None, access=_ADMITTED)
     outcome, takes = judge(snapshot, request, begun, lambda *_: besides, now, None, cut_off, doubts_forfeits)
     return _differences(outcome) if isinstance(outcome, list) else outcome, _differences(takes)
 

@@ -172,7 +172,7 @@ class Meter:
             return overloaded(self.calls.capacity, "open tickets")
         if len(books.unsent) + len(books.parked) >= MAX_UNREPORTED and plan.kind is not _RATES_ONLY:
             return overloaded(MAX_UNREPORTED, "unreported usage records")
-        if not self._model_names.has_room_for(plan.tab) and plan.kind is not _RATES_ONLY:
+        if not (plan.was_used or plan.kind is _RATES_ONLY or self._model_names.has_room_for(plan.tab)):
             return refused(Reason.QUOTA_EXCEEDED, Overload(model_names.MAX_NEW_NAMES_A_DAY, _NEW_NAMES))
         if len(shares.accounts) + len(shares.slices) >= MAX_COUNTERS:
             limited = [claim.key for claim in plan.claims if claim.limit]
@@ -252,8 +252,10 @@ class Meter:
 
     def _take(self, request: Request, plan: Plan, takes: list[Take], now: float) -> str:
         """Gives the ticket, if the call is to be settled."""
+        if not plan.was_used:
+            plan.was_used = True
+            self._model_names.note(plan.tab)
         drawn = []
-        self._model_names.note(plan.tab)
         for take in takes:
             claim, gauge, amount = take
             if (delay := gauge.take(amount, now)) is not None:

@@ -96,7 +96,7 @@ class Shares:
         """Of a claim with a limit."""
         if claim.is_rate and claim.limit:
             return self.rate_figures(claim.key, claim.limit, now)
-        return self.accounts[claim.key].figures() if claim.key in self.accounts else Figures()
+        return account.figures() if (account := self.accounts.get(claim.key)) else Figures()
 
     def figures(self, key: Key, balance: Balance, mark: int) -> Figures:
         """From a balance without this holder's lease, read together with its mark."""
