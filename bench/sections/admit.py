@@ -8,6 +8,7 @@ from bench import h2load, require, workload
 from bench.gateway import Gateway
 from bench.report import Row, compare
 from bench.rounds import alternate, p50
+from bench.servers.bare import Bare
 from bench.servers.sidecar import Sidecar, admit_request
 from harness.policies import concurrency, policy, quota, usd
 from harness.postgres import Postgres
@@ -27,8 +28,8 @@ _SIX = policy(
 def measure(lab):
     with Postgres() as postgres:
         url = postgres.create_database().url()
-        with _sidecar(lab, url) as sidecar:
-            yield from _against_allows(sidecar, lab.effort(21, 9))
+        with _sidecar(lab, url) as sidecar, Bare(lab, database=url) as floor:
+            yield from _against_allows(sidecar, floor, lab.effort(21, 9))
         with _sidecar(lab, url) as journaled, _sidecar(lab, url, journal=False) as bare:
             yield _journal(journaled, bare, lab.effort(21, 9))
 
@@ -44,7 +45,7 @@ def _sidecar(lab, url, journal=True):
     return sidecar
 
 
-def _against_allows(sidecar, rounds):
+def _against_allows(sidecar, floor, rounds):
     amounts = {"tokens": workload.TOKENS, "micro_usd": workload.MICRO_USD}
     requests = {
         "Admit": admit_request(0),
@@ -59,7 +60,7 @@ def _against_allows(sidecar, rounds):
     require(calls < MAX_OPEN_TICKETS, "these rounds would fill the table of open tickets")
     waits = dict.fromkeys(requests, 0)
 
-    def admitting(name):
+    def admitting(name, sidecar=sidecar):
         reply, call = sidecar.grpc_call("/pdp.v1.MeterService/Admit", requests[name], AdmitResponse)
         require(reply.allowed and reply.priced == (name == "priced"), f"Admit refused: {reply.message}")
 
@@ -75,8 +76,10 @@ def _against_allows(sidecar, rounds):
 
     contenders = {name: admitting(name) for name in requests}
     contenders["Allows"] = lambda _: h2load.latencies(sidecar.allows_call(0), _CALLS)
+    contenders["floor"] = admitting("Admit", floor)
     times = {name: p50(found) for name, found in alternate(contenders, rounds, warm_up=True).items()}
     yield compare("Admit p50", "µs", times["Admit"], "Allows", times["Allows"], ("≤", 1.3))
+    yield compare("Admit p50, floor: only signs and journals", "µs", times["floor"], "Allows", times["Allows"])
     yield compare("Admit p50, one budget", "µs", times["given"], "Allows", times["Allows"])
     yield compare("Admit p50, six counters", "µs", times["six"], "Allows", times["Allows"], ("≤", 1.6))
     yield compare(

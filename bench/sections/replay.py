@@ -16,6 +16,12 @@ TEAMS, USERS_A_TEAM, CALLS_A_SECOND = 100, 10, 20
 _STARTS_AT = 1_796_083_200  # 2026-12-01
 # Each Settle follows this many calls after its Admit.
 _IN_FLIGHT = 200
+_READ_ONLY = """
+import sys
+from contextlib import ExitStack
+from pdp.replay import logs
+print(sum(1 for _ in logs.in_order(logs.opened(sys.argv[1:], ExitStack()))))
+"""
 
 
 def measure(lab):
@@ -27,6 +33,7 @@ def measure(lab):
     for lines, (seconds, _) in results.items():
         target = ("≥", 30_000) if lines == long else None
         yield Row(f"Replay of {lines:,} lines, Admit and Settle, with start-up", "/s", lines / seconds, target)
+    yield Row(f"Replay of {long:,} lines, floor: only read and checked", "/s", long / _read_only(lab, long))
     name = f"Peak memory of a replay of {long:,} lines"
     yield compare(name, "MB", [results[long][1]], f"{short:,} lines", [results[short][1]], ("≤", 1.1))
 
@@ -48,6 +55,14 @@ def _replay(lab, lines):
     require((found["lines"], found["decisions"]) == (lines, lines // 2), f"replay did not read every line: {found}")
     require(not found["changes"], "replay found differences under the same policies")
     return seconds, peak
+
+
+def _read_only(lab, lines):
+    """The seconds that the last log takes, if no line is judged or charged."""
+    command = ["taskset", "-c", str(lab.server_core), sys.executable, "-c", _READ_ONLY, lab.folder / "log"]
+    started = time.monotonic()
+    require(int(subprocess.check_output(command, env=clean_environ())) == lines, "a line was not read")
+    return time.monotonic() - started
 
 
 def _peak_mb(pid):

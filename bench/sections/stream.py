@@ -1,11 +1,13 @@
 """A question on an open DecideStream against a unary call, both from grpcio's Python client."""
 
+from contextlib import contextmanager
 from queue import SimpleQueue
 from time import perf_counter
 
 from bench import require, workload
 from bench.report import compare
 from bench.rounds import alternate, p50
+from bench.servers.bare import Bare
 from bench.servers.sidecar import Sidecar, allows_request
 from pdp.v1 import decision_pb2 as pb
 from pdp.v1.decision_pb2_grpc import DecisionServiceStub
@@ -14,27 +16,35 @@ _CALLS = 500
 
 
 def measure(lab):
-    with Sidecar(lab) as sidecar:
+    with Sidecar(lab) as sidecar, Bare(lab) as floor, _stream(sidecar) as ours, _stream(floor) as constant:
         stub = DecisionServiceStub(sidecar.channel)
         questions, answers = workload.mixed_questions(sidecar.policies, _CALLS)
         requests = [allows_request(*question) for question in questions]
         messages = [pb.DecideStreamRequest(question=pb.Question(allows=request)) for request in requests]
-        outbox = SimpleQueue()
-        replies = stub.DecideStream(iter(outbox.get, None), timeout=300)
-
-        def on_stream(message):
-            outbox.put(message)
-            return next(replies).answer.allows
-
         contenders = {
-            "stream": lambda _: _latencies(on_stream, messages, answers),
+            "stream": lambda _: _latencies(ours, messages, answers),
             "unary": lambda _: _latencies(stub.Allows, requests, answers),
+            "floor": lambda _: _latencies(constant, messages, [True] * _CALLS),
         }
-        try:
-            times = alternate(contenders, lab.effort(21, 5), warm_up=True)
-        finally:
-            outbox.put(None)
-    yield compare("DecideStream p50", "µs", p50(times["stream"]), "unary", p50(times["unary"]), ("≤", 0.65))
+        times = {name: p50(found) for name, found in alternate(contenders, lab.effort(21, 5), warm_up=True).items()}
+    yield compare("DecideStream p50", "µs", times["stream"], "unary", times["unary"], ("≤", 0.65))
+    yield compare("DecideStream p50, floor: a constant answer", "µs", times["floor"], "unary", times["unary"])
+
+
+@contextmanager
+def _stream(sidecar):
+    """Gives a function that sends a question on one stream, and returns its answer."""
+    outbox = SimpleQueue()
+    replies = DecisionServiceStub(sidecar.channel).DecideStream(iter(outbox.get, None), timeout=300)
+
+    def ask(message):
+        outbox.put(message)
+        return next(replies).answer.allows
+
+    try:
+        yield ask
+    finally:
+        outbox.put(None)
 
 
 def _latencies(send, requests, answers):
