@@ -28,7 +28,7 @@ SAID = [
 ]
 CALLS = [
     {"caller": {"team": "a"}, "estimate": {"tokens": 5, "micro_usd": 7}, "request_id": "1"},
-    {"caller": {"team": "b"}, "estimate": {"input_tokens": 9}, "want_limits": True},
+    {"caller": {"team": "b"}, "estimate": {"input_tokens": 9}, "trace_id": "2"},
 ]
 
 
