@@ -14,6 +14,8 @@ OTHER = "(other)"
 # How a rule's `per` and a report's columns name a tag.
 TAG_PREFIX = "tag:"
 TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
+# A usage record keeps the gateway's `stands_for` among its tags, with tabs between the names. No tag has this name.
+STANDS_FOR = "(stands for)"
 
 # Names and values, sorted by name.
 Tags = tuple[tuple[str, str], ...]

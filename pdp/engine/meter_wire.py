@@ -241,7 +241,8 @@ def _outline(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:
     models, free, unpriced = [], request.free, request.unpriced and not request.free
     for at, (name, _, (provider, *_)) in enumerate(served):
         also = catalog.requested(name, stands_for.get(name, ()), "model", provider).also
-        models.append(Model(name, None, free, unpriced, at > 0 and others[at - 1].fallback, provider, also))
+        fallback = at > 0 and others[at - 1].fallback
+        models.append(Model(name, None, free, unpriced, fallback, provider, also, name in stands_for))
     return Outline(kind, tuple(models), tuple(served))
 
 

@@ -14,13 +14,13 @@ from pdp.core.metering.ledger import Balance, Counting
 from pdp.core.periods import day_of, period_named, period_of
 from pdp.core.reports import Query
 from pdp.core.rules import INT64_MAX
-from pdp.core.tags import TAG_PREFIX, Tags
+from pdp.core.tags import STANDS_FOR, TAG_PREFIX, Tags
 from pdp.live.state import State
 from pdp.store import reports
 from pdp.store.budgets import asserted_groups
 
-# By a scope's team, user and tags: each model, with its provider, its money, its tokens and its first day.
-_Recent = dict[tuple[str | None, str | None, Tags], list[tuple[str, str, int, int, str]]]
+# By a scope's team, user and tags: each model, with its provider, recorded tags, money, tokens and first day.
+_Recent = dict[tuple[str | None, str | None, Tags], list[tuple[str, str, Tags, int, int, str]]]
 
 
 def periods_of(day: date) -> list[str]:
@@ -85,10 +85,10 @@ class Budgets:
             scope, unit, window = counter
             # Records do not say who was in a group, so it goes at its average in the period.
             used, first = (so_far, period_of(window, today).first_day) if scope.group else (0, today)
-            for model, provider, micro_usd, tokens, day in (
+            for model, provider, tags, micro_usd, tokens, day in (
                 () if scope.group else recent.get((scope.team, scope.user, scope.tags), ())
             ):
-                if counting.covers(scope, model, provider, scope.tags):
+                if counting.covers(scope, model, provider, tags):
                     used += micro_usd if unit is Unit.MICRO_USD else tokens
                     first = min(first, date.fromisoformat(day))
             paces[counter] = daily_pace(so_far, used, first, now, zone)
@@ -102,18 +102,19 @@ class Budgets:
         teams, users = {scope.team for scope in scopes}, {scope.user for scope in scopes}
         by_model = any(scope.models for scope in scopes)
         needed = {"team": teams != {None}, "user": users != {None}, "model": by_model, "provider": by_model}
-        names, only_team = list(dict(scopes[0].tags)), _only(teams)
+        names, only_team = [*dict(scopes[0].tags), *[STANDS_FOR] * by_model], _only(teams)
         by = (*(name for name in needed if needed[name]), *(TAG_PREFIX + name for name in names))
         query = Query(by, first, last, None if only_team is None else frozenset([only_team]), _only(users))
         counts_reads = self._holder.snapshot.deployment.count_cache_reads
         for _, team, user, model, provider, _, values, micro_usd, tokens, reads, day in self._database.read(
             partial(reports.metered, query=query)
         ):
+            recorded = tuple(zip(names, values.split("\n"), strict=False))
             use, user = (
-                (model, provider, micro_usd, tokens if counts_reads else tokens - reads, day),
+                (model, provider, recorded, micro_usd, tokens if counts_reads else tokens - reads, day),
                 user if needed["user"] else None,
             )
-            tags = tuple(zip(names, values.split("\n"), strict=False))
+            tags = recorded[:-1] if by_model else recorded
             if needed["team"]:
                 found[team, user, tags].append(use)
             if None in teams:

@@ -28,6 +28,7 @@ from pdp.core.periods import Period
 from pdp.core.reports import AMOUNTS, Query, Row, merged, with_spellings_merged
 from pdp.core.search import searchable
 from pdp.core.spreadsheet import UNATTRIBUTED
+from pdp.core.tags import STANDS_FOR
 from pdp.store.database import Database
 from pdp.store.ledger import balances
 from pdp.store.ledger.records import with_tags
@@ -131,7 +132,7 @@ def _matching(table: Table, query: Query) -> Iterator[ColumnElement[bool]]:
 
 
 def recorded_tags(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(tag_sets.c.name).distinct()).all()
+    return connection.scalars(select(tag_sets.c.name).where(tag_sets.c.name != STANDS_FOR).distinct()).all()
 
 
 def recorded_days(connection: Connection) -> tuple[date, date]:

@@ -1,5 +1,7 @@
 """Which calls a rule binds and counts when they leave out the provider, or the user."""
 
+import json
+
 from harness.policies import allow, deny, policy, save, usd
 from harness.waiting import eventually
 from tests.support.authoring import pdp
@@ -35,6 +37,23 @@ def test_a_late_budget_on_a_host_counts_only_what_that_provider_served(start):
     eventually(lambda: used() == [3 * 10**6])
     assert not spend(client, 3, team="ml", provider="openai")
     assert spend(client, 3, team="ml", provider="azure")
+
+
+def test_a_late_budget_on_a_model_counts_the_calls_whose_name_stood_for_it_then(start, database_url):
+    sidecar = start([policy("p", allow("*"), team="ml")], database=database_url, tags={"repo": {}})
+    client, smart = sidecar.client, {"team": "ml", "model": "smart", "tags": {"repo": "shop"}}
+    assert spend(client, 3, **smart, stands_for={"smart": ["bedrock/claude-opus-4-5", "x" * 255]})
+    assert spend(client, 4, **smart, stands_for={"smart": ["gpt-5"]})
+    many = {"smart": [f"{number}" + "é" * 250 for number in range(200)]}
+    assert spend(client, 1, **smart, stands_for=many) and sidecar.app.state.meter.flush()
+    save(sidecar.folder / "policies" / "late.yaml", policy("late", usd(5, models=["claude-opus-4-5"]), team="ml"))
+
+    opus = {"team": "ml", "model": "claude-opus-4-5"}
+    eventually(lambda: [each.used for each in client.standing(**opus).limits] == [3 * 10**6])
+    assert not spend(client, 3, **opus)
+    [budget] = json.loads(sidecar.cli("usage", "budgets", "--json").stdout)
+    assert int(budget["daily_pace"]) > 0
+    assert "stands for" not in sidecar.cli("usage", "report", "--focus").stdout
 
 
 def test_explain_and_diff_know_where_the_gateway_sends_a_model(tmp_path):

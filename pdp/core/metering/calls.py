@@ -62,12 +62,21 @@ class Model(NamedTuple):
     provider: str = ""
     # As in `ResolvedModel`. It is kept, so that a call is charged on the counters that it reserved on.
     also: tuple[str, ...] = ()
+    # The gateway gave some of those, so only its usage records can tell them later.
+    is_stand_in: bool = False
 
     def at_price(self, price: Price | None) -> "Model":
         """As it is when the sidecar prices it."""
-        name, _, _, unpriced, fallback, provider, also = self
+        name, _, _, unpriced, fallback, provider, also, is_stand_in = self
         return Model(
-            name, price, price is not None and price.is_free, unpriced or not price, fallback, provider, also
+            name,
+            price,
+            price is not None and price.is_free,
+            unpriced or not price,
+            fallback,
+            provider,
+            also,
+            is_stand_in,
         )
 
     @property

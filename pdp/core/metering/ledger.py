@@ -16,7 +16,7 @@ from pdp.core.metering.charges import Charge, Spend
 from pdp.core.periods import Period, period_named
 from pdp.core.sessions import SessionName, SessionUse
 from pdp.core.snapshot import Snapshot
-from pdp.core.tags import Tags
+from pdp.core.tags import STANDS_FOR, Tags
 
 SECONDS_A_DAY = 86_400
 # A sidecar takes at most this fraction of what is left as spare, so grants shrink as the cap nears.
@@ -44,16 +44,22 @@ class RecordKey(NamedTuple):
     @classmethod
     def of(cls, tab: Tab, model: str, provider: str = "") -> "RecordKey":
         """Names of the greatest length, outside ASCII, are together more than PostgreSQL can index."""
+        tags = tab.tags
+        for each in tab.models:
+            if each.is_stand_in and each.name == model:
+                # As many whole names as fit.
+                names = "\t".join((*each.also, "")).encode()[:_LONGEST_ROW_BYTES].rpartition(b"\t")[0]
+                tags = (STANDS_FOR, names.decode()), *tab.tags
         if len(f"{tab.team}{tab.user}{model}{provider}".encode()) > _LONGEST_ROW_BYTES:
             model, provider = f"{model[:80]}...", provider[:40]
-        return cls(tab.day, tab.team, tab.user, model, provider, tab.key_id, tab.tags)
+        return cls(tab.day, tab.team, tab.user, model, provider, tab.key_id, tags)
 
     def is_during(self, period: Period) -> bool:
         return period.first_day.isoformat() <= self.day < period.end_day.isoformat()
 
     def is_in(self, key: Key) -> bool:
         period = period_named(key.counter.window, key.period)
-        model = NO_ALIASES.resolve(self.model, (), self.provider)
+        model = NO_ALIASES.resolve(self.model, _stood_for(self.tags), self.provider)
         return self.is_during(period) and key.counter.scope.covers(self.team, self.user, model, self.tags)
 
 
@@ -71,8 +77,12 @@ class Counting(NamedTuple):
 
     def covers(self, scope: Scope, model: str, provider: str, tags: Tags) -> bool:
         """A record keeps the name that its model had then, which may since have become an alias."""
-        names = (each.resolve(model, (), provider) for each in (NO_ALIASES, self.catalog))
+        names = (each.resolve(model, _stood_for(tags), provider) for each in (NO_ALIASES, self.catalog))
         return scope.covers_tags(tags) and (not scope.models or any(map(scope.covers_model, names)))
+
+
+def _stood_for(tags: Tags) -> tuple[str, ...]:
+    return tuple(filter(None, dict(tags).get(STANDS_FOR, "").split("\t")))
 
 
 AS_RECORDED = Counting(True, NO_ALIASES, {})

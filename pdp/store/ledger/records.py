@@ -31,7 +31,7 @@ from pdp.core.metering.charges import Spend
 from pdp.core.metering.ledger import Counting, RecordKey
 from pdp.core.periods import Period, period_named
 from pdp.core.rules import INT64_MAX
-from pdp.core.tags import Tags, check_tag_name
+from pdp.core.tags import STANDS_FOR, Tags, check_tag_name
 from pdp.store.database import TooSlow
 from pdp.store.ledger import bulk
 from pdp.store.tables import insert_for, tag_sets, usage_days, usage_records
@@ -131,7 +131,7 @@ def with_tags(
     for name in names:
         tag = tag_sets.alias()
         # A tag's name has only letters, digits and _ . -, so it can stand in the statement.
-        named = tag.c.name == literal_column(f"'{check_tag_name(name)}'")
+        named = tag.c.name == literal_column(f"'{name if name == STANDS_FOR else check_tag_name(name)}'")
         source = source.outerjoin(tag, and_(tag.c.id == table.c.tag_set, named))
         values.append(func.coalesce(tag.c.value, literal_column("''")))
     return source, values
@@ -161,11 +161,12 @@ def _by_counter(
         if len(rows := list(answer)) > most_rows:
             raise TooSlow("the usage records have too many model names to add up at once")
         for row in rows:
-            number, model, provider, members_team, *values = row[: -len(_SUMS)]
+            number, model, provider, stood_for, members_team, *values = row[: -len(_SUMS)]
             for key in asked[number].get(tuple(values), ()):
                 scope = key.counter.scope
                 counted_with_the_team = members_team and members_team in counting.groups[scope.group].teams
-                if not counted_with_the_team and counting.covers(scope, model, provider, scope.tags):
+                tags = (STANDS_FOR, stood_for), *scope.tags
+                if not counted_with_the_team and counting.covers(scope, model, provider, tags):
                     found[key] = found.get(key, Spend()).plus(_spend(row))
     for key, spend in found.items():
         if key.counter.unit is Unit.TOKENS:
@@ -216,8 +217,11 @@ def _summing(dialect: str, shape: _Shape) -> Any:
     table = usage_records if by_user else usage_days
     conditions = [table.c.day >= given.c.first_day, table.c.day < given.c.end_day]
     conditions += [table.c[name] == given.c[name] for name, on in (("team", by_team), ("user_name", by_user)) if on]
-    model = [table.c[name] if by_model else literal_column("''") for name in ("model", "provider")]
     source, values = with_tags(given.join(table, and_(*conditions)), table, tag_names)
+    model: list[ColumnElement[str]] = [literal_column("''")] * 3
+    if by_model:
+        source, stood_for = with_tags(source, table, [STANDS_FOR])
+        model = [table.c.model, table.c.provider, *stood_for]
     by_members_team = of_members and by_user
     members_team = table.c.team if by_members_team else literal_column("''")
     query = select(given.c.number, *model, members_team, *values, *(func.sum(table.c[name]) for name in _SUMS))
