@@ -306,6 +306,8 @@ def reactions(limit, warn):
 
 
 def limits_of(side, caller):
+    """A caller with no user has the limits of a user whom no rule names, though two of them share a counter."""
+    caller = caller._replace(user=caller.user or "named by no rule")
     return {
         Measure.of_counter(counter): limits
         for counter, *limits in bounds_for(side, caller._replace(session="s"), None)
