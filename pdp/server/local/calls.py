@@ -96,7 +96,7 @@ class Dispatcher:
     async def answer(self, method: Method, request: Message) -> Any:
         started = perf_counter()
         response = self._in_thread(method, request) if method.pace is _BLOCKS else method.call(request)
-        if isinstance(response, Future):
+        if type(response) is not method.response and isinstance(response, Future):  # The first test is quicker.
             response = await self._wait(method, request, response)
         self._timers[method.name](perf_counter() - started)
         return response

@@ -22,14 +22,14 @@ MAX_VALUES = 200_000
 _VERDICTS = ("allowed", "blocked")
 _LONGEST_CAUSE = 400
 _LONGEST_SHARED_BYTES = 256
-_MOST_REMEMBERED = 8192
+_MOST_REMEMBERED = 2048
 
 Convert = Callable[[Any], Any]
 
 # An object becomes a tuple of pairs, which keeps a repeated key in sight.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple)
-# By their JSON, recent questions of Allows in protobuf's own encoding, which is read five times as fast.
-_questions: dict[bytes, bytes] = {}
+# By their JSON, recent questions of Allows. Calls share them, and nothing may change them.
+_questions: dict[bytes, Message] = {}
 
 
 class _Unusual(Exception):
@@ -39,13 +39,14 @@ class _Unusual(Exception):
 def read(kind: type[Message], body: bytes) -> Message:
     if kind is not AllowsRequest or len(body) > _LONGEST_SHARED_BYTES:
         return _read(kind, body)
-    if encoded := _questions.get(body):
-        return kind.FromString(encoded)
+    if (known := _questions.get(body)) is not None:
+        return known
     request = cast(AllowsRequest, _read(kind, body))
-    if not request.caller.key:  # A secret is not kept.
+    # A key or a team's id is replaced in the message itself. A key is also a secret, which must not be kept.
+    if not (request.caller.key or request.caller.team_id):
         if len(_questions) >= _MOST_REMEMBERED:
             _questions.clear()
-        _questions[body] = request.SerializeToString()
+        _questions[body] = request
     return request
 
 

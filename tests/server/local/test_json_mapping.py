@@ -114,14 +114,12 @@ def test_the_hot_calls_take_the_shortcut(monkeypatch):
     assert json_mapping.read(meter_pb2.AdmitRequest, body).estimate.input_tokens == 5
 
 
-def test_a_repeated_question_is_a_message_of_its_own_and_a_key_is_not_kept():
-    plain, secret = b'{"caller": {"teamId": "7"}, "model": "m"}', b'{"caller": {"key": "pdp_1"}, "model": "m"}'
-    for body in plain, plain, plain, secret, secret:
-        request = json_mapping.read(decision_pb2.AllowsRequest, body)
-        assert request == json_format.Parse(body, decision_pb2.AllowsRequest())
-        request.caller.team = "changed"
-    assert plain in json_mapping._questions
-    assert secret not in json_mapping._questions
+@pytest.mark.parametrize(("field", "is_kept"), [("team", True), ("key", False), ("teamId", False)])
+def test_a_question_is_kept_unless_its_caller_is_to_be_replaced(field, is_kept):
+    body = json.dumps({"caller": {field: "x"}, "model": "m"}).encode()
+    first, second = (json_mapping.read(decision_pb2.AllowsRequest, body) for _ in range(2))
+    assert first == second == json_format.Parse(body, decision_pb2.AllowsRequest())
+    assert (first is second) == is_kept
 
 
 @each_rpc
