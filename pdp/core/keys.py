@@ -27,6 +27,8 @@ MAX_SELF_MADE_KEYS = 20
 _FORM = re.compile(PREFIX + "([0-9a-f]{12})[0-9a-f]{40}")
 # Revisions are milliseconds by the database's clock, which a sidecar's own may trail.
 _CLOCKS_DIFFER_SECONDS = 86_400
+# OpenSSL copies one faster than it starts one.
+_SHA256 = sha256()
 
 
 class ApiKey(NamedTuple):
@@ -114,7 +116,9 @@ def new_secret(revision: int) -> str:
 
 
 def hash_of(secret: str) -> bytes:
-    return sha256(secret.encode(errors="replace")).digest()
+    digest = _SHA256.copy()
+    digest.update(secret.encode("utf-8", "replace"))
+    return digest.digest()
 
 
 def id_of(secret: str) -> str:

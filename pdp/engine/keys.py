@@ -59,7 +59,10 @@ class KeyChecker:
         if not (secret := caller.key):
             caller.team = self._sightings.team(caller.team_id, caller.team, remember=not only_asking)
             return
-        if caller.team or caller.team_id or caller.groups or caller.key_id or caller.HasField("key_allow"):
+        # Most are a key alone, which their size tells sooner: any field takes two bytes more than its text.
+        if caller.ByteSize() >= len(secret) + 4 and (
+            caller.team or caller.team_id or caller.groups or caller.key_id or caller.HasField("key_allow")
+        ):
             raise Invalid("caller.key gives the team, groups, key_allow and key_id, so leave those out")
         _fill(caller, self._checked(secret, may_wait))
 

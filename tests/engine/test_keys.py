@@ -71,6 +71,8 @@ def test_only_a_key_that_acts_for_users_lets_its_holder_name_one(start):
     assert [users(plain, "lee"), users(front_end, "lee"), users(front_end, "")] == [{"kim"}, {"lee"}, {"chat"}]
     with status("INVALID_ARGUMENT", "leave those out"):
         sidecar.decisions.Allows(pb.AllowsRequest(caller={"key": plain, "team": "ml"}, model="small"))
+    with status("INVALID_ARGUMENT", "leave those out"):
+        sidecar.decisions.Allows(pb.AllowsRequest(caller={"key": plain, "key_allow": {}}, model="small"))
 
 
 def test_a_bad_key_is_a_denial_that_says_which(start, clock):
