@@ -99,6 +99,8 @@ class Estimate(NamedTuple):
 
     def at_least(self, other: "Estimate") -> "Estimate":
         micro_usd, tokens, counted = self[:3]
+        if micro_usd >= other.micro_usd and tokens >= other.tokens and counted >= other.counted:
+            return self
         return Estimate(
             max(micro_usd, other.micro_usd), max(tokens, other.tokens), max(counted, other.counted), *self[3:]
         )
@@ -182,6 +184,8 @@ class Tab:
     session: str = ""
     # Each key's place in `Estimate.shares`. None if a key may count only some of the call's models.
     _places: tuple[int, ...] | None = field(init=False, repr=False)
+    # A call for images or audio does not.
+    counts_tokens: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         counters = [key.counter for key in self.keys]
@@ -189,6 +193,7 @@ class Tab:
             counter.scope.covers_model(self.models[0].restricted) for counter in counters if counter.scope.models
         )
         self._places = tuple(map(share_of, counters)) if is_plain else None
+        self.counts_tokens = Unit.TOKENS in [counter.unit for counter in counters]
 
     def reserved(self, estimates: Sequence[Estimate]) -> Iterable[int]:
         """What a call with these estimates has on each of the keys."""
@@ -199,11 +204,6 @@ class Tab:
     def restricted(self, name: str) -> str:
         """One of its models' names, as a limit must see it."""
         return next((model.restricted for model in (*self.models, *self.unforeseen) if model.name == name), name)
-
-    @property
-    def counts_tokens(self) -> bool:
-        """A call for images or audio does not."""
-        return Unit.TOKENS in [key.counter.unit for key in self.keys]
 
     @property
     def kind(self) -> MeteredAs:
