@@ -1,6 +1,6 @@
 """The parts of the config file that have fields of their own."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
@@ -104,6 +104,9 @@ class AlertEntry(Strict):
 
 
 class Envoy(Strict):
+    # Where a token may have the address by which the rules know its user, although another claim is read.
+    address_claims: ClassVar[tuple[str, ...]] = ()
+
     team_claim: Text = Field("", description="The verified JWT claim that holds the team.")
     user_claim: Text = Field("", description="The verified JWT claim that holds the user.")
     groups_claim: Text = Field("", description="The verified JWT claim that lists the caller's groups.")

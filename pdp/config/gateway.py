@@ -1,6 +1,6 @@
 """The config's `gateway`: how `pdp gateway` meets its clients."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -30,6 +30,10 @@ class JwtEntry(Strict):
         return self
 
 
+class _WithNoChosenUserClaim(Envoy):
+    address_claims = ("email", "upn", "preferred_username")
+
+
 class GatewayEntry(Strict):
     listen: Annotated[Address, AfterValidator(_tcp_address)] = Field(
         "127.0.0.1:10000", description="Where clients call: HOST:PORT."
@@ -50,4 +54,6 @@ class GatewayEntry(Strict):
     def with_claims(self, settings: Envoy) -> Envoy:
         """With `jwt`, the usual claims name the caller, unless the `envoy` settings choose others."""
         usual = {"team_claim": "team", "user_claim": "sub", "groups_claim": "groups"} if self.jwt else {}
-        return settings.model_copy(update={name: getattr(settings, name) or usual[name] for name in usual})
+        claims: dict[str, Any] = {name: getattr(settings, name) or usual[name] for name in usual}
+        kind = _WithNoChosenUserClaim if self.jwt and not settings.user_claim else Envoy
+        return kind.model_construct(settings.model_fields_set, **vars(settings) | claims)

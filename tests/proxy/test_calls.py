@@ -27,6 +27,7 @@ POLICIES = [
     policy("all", usd(100, per="user"), everyone=True),
     policy("web", allow("claude-*", "gpt-*", "gemini-*", "llama-*"), deny(OPUS), team="web"),
     policy("picky", deny("openai/*", "google/*", "ours/llama-3"), team="picky"),
+    policy("ana", deny(HAIKU), user="ana@example.com"),
     policy("poor", usd("0.0001"), team="poor"),
     policy("thrifty", allow(OPUS, HAIKU, GPT), usd("0.0001", models=[OPUS]), team="thrifty"),
 ]
@@ -100,6 +101,17 @@ def received(_everything):
     for mock in _everything.mocks.values():
         mock.reset()
     return lambda: [(name, each) for name, mock in _everything.mocks.items() for each in mock.calls]
+
+
+@pytest.mark.parametrize("claim", ["email", "upn", "preferred_username"])
+def test_a_token_whose_sub_would_hide_it_from_a_rule_is_refused(gateway, claim):
+    def calling(address, sub, model=HAIKU):
+        return call(gateway.url, bearer(token(sub=sub, **{claim: address})), model)
+
+    hidden = calling("Ana@example.com", "00u1a")
+    assert hidden.status == 403 and "envoy.userClaim" in hidden.json["error"]["message"]
+    assert calling("lee@example.com", "00u1b").status == 200
+    assert calling("ana@example.com", "Ana@example.com", GPT).status == 200
 
 
 def test_a_rule_that_names_a_provider_binds_the_plain_names_that_go_to_it(gateway, received):

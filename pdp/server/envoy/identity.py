@@ -1,6 +1,7 @@
 """Who is calling: from the route, a verified token's claims or a trusted header, in that order."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 from google.protobuf.struct_pb2 import Struct, Value
@@ -34,6 +35,8 @@ def caller_of(sources: Sources, settings: Envoy, snapshot: Snapshot) -> Caller:
     users = _names("user", sources, settings.user_claim, settings.user_header)
     if len(users) > 1:
         raise Invalid(f"the token's {settings.user_claim} claim must be one string")
+    if users:
+        _check_escapes_no_rule(users[0], sources, settings, snapshot)
     if several := len(teams) > 1:
         teams = _known_teams(teams, snapshot)
         if len(teams) > 1:
@@ -68,6 +71,18 @@ def tagged(caller: Caller, sources: Sources, rules: TagRules) -> Caller:
 def acted_for(headers: Mapping[str, str]) -> str:
     """The user that a front end names. Believe it only of a caller that acts for users."""
     return next(filter(None, (_one(headers, name) for name in USER_HEADERS)), "")
+
+
+def _check_escapes_no_rule(user: str, sources: Sources, settings: Envoy, snapshot: Snapshot) -> None:
+    """Most issuers put an opaque id in `sub`, while rules and suspensions name people by their addresses."""
+    known = snapshot.user_names
+    for claim, payload in product(settings.address_claims, _payloads(sources)):
+        for value in _values_at(payload, claim):
+            if (name := known.spelling(value.string_value)) in known and name != known.spelling(user):
+                raise Invalid(
+                    f"rules name {quoted(name)}, which is this token's {claim} claim, but the gateway reads the "
+                    f"user from {settings.user_claim}; set envoy.userClaim to the claim that is meant"
+                )
 
 
 def _names(kind: str, sources: Sources, claim: str, header: str) -> list[str]:
