@@ -4,6 +4,7 @@ A line is `CRC JSON`, with values as `forms.py` has them. A tab is written out o
 """
 
 import json
+from binascii import hexlify
 from collections.abc import Iterable, Mapping
 from json.encoder import encode_basestring_ascii as _text
 from typing import Any, NamedTuple
@@ -48,13 +49,13 @@ _EVENTS: Mapping[str, Mapping[str, Any]] = {
     "seal": {},
 }
 _json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_SPEND = ",".join(f'"{name}":%d' for name in Spend._fields)
-_CHARGE = '{"model":%s,"spend":{' + _SPEND + '},"provider":%s}'
-_ESTIMATES = '"estimates":[{"micro_usd":%d,"tokens":%d,"counted":%d,"output":%d,"tier":%s,"context":%d}]'
-_OPEN = '{"event":"open","ticket":"%s","at":%r,"tab":%d,' + _ESTIMATES + ',"request_id":%s,"lapse_after":%r}'
-_RESERVE = '{"event":"reserve","ticket":"%s","tab":%d,' + _ESTIMATES + "}"
-_EXTEND = '{"event":"extend","ticket":"%s","at":%r,"so_far":[%s]}'
-_SETTLE = '{"event":"settle","ticket":"%s","charges":[' + _CHARGE + '],"reference":%s}'
+_SPEND = b",".join(b'"%s":%%d' % name.encode() for name in Spend._fields)
+_CHARGE = b'{"model":%s,"spend":{' + _SPEND + b'},"provider":%s}'
+_ESTIMATES = b'"estimates":[{"micro_usd":%d,"tokens":%d,"counted":%d,"output":%d,"tier":%s,"context":%d}]'
+_OPEN = b'{"event":"open","ticket":"%s","at":%r,"tab":%d,' + _ESTIMATES + b',"request_id":%s,"lapse_after":%r}'
+_RESERVE = b'{"event":"reserve","ticket":"%s","tab":%d,' + _ESTIMATES + b"}"
+_EXTEND = b'{"event":"extend","ticket":"%s","at":%r,"so_far":[%s]}'
+_SETTLE = b'{"event":"settle","ticket":"%s","charges":[' + _CHARGE + b'],"reference":%s}'
 
 
 class Replayed(NamedTuple):
@@ -73,46 +74,43 @@ class Encoder:
 
     def header(self, books: Books, machine: str) -> bytes:
         """It is a list in every format, so that any release can tell which one follows."""
-        return _line(_json(["pdp-journal", FORMAT, books.holder_id, books.secret.hex(), machine]))
+        return _line(_json(["pdp-journal", FORMAT, books.holder_id, books.secret.hex(), machine]).encode())
 
     def line(self, event: Event) -> bytes:
         """The events of a call on one model have templates. `_any` would take as long as the rest of an Admit."""
-        name, text = event[0], ""
+        name = event[0]
         if name == "open":
             _, ticket, at, tab, estimates, request_id, lapse_after = event
             if len(estimates) == 1 and (number := self._numbers.get(tab)) is not None:
                 micro_usd, tokens, counted, output, tier, context = estimates[0]
-                text = _OPEN % (
-                    ticket, at, number, micro_usd, tokens, counted, output, _text(tier), context, _text(request_id),
-                    lapse_after,
-                )  # fmt: skip
+                amounts = micro_usd, tokens, counted, output, _text(tier).encode(), context
+                request_id = _text(request_id).encode()
+                return _line(_OPEN % (ticket.encode(), at, number, *amounts, request_id, lapse_after))
         elif name == "settle":
             _, ticket, charges, reference = event
             if len(charges) == 1:
-                model, spend, provider = charges[0]
-                text = _SETTLE % (ticket, _text(model), *spend, _text(provider), _text(reference))
+                return _line(_SETTLE % (ticket.encode(), *_charge(charges[0]), _text(reference).encode()))
         elif name == "extend":
             _, ticket, at, so_far = event
-            charges = [_CHARGE % (_text(model), *spend, _text(provider)) for model, spend, provider in so_far]
-            text = _EXTEND % (ticket, at, ",".join(charges))
+            return _line(_EXTEND % (ticket.encode(), at, b",".join([_CHARGE % _charge(each) for each in so_far])))
         elif name == "reserve":
             _, ticket, tab, estimates = event
             if len(estimates) == 1 and (number := self._numbers.get(tab)) is not None:
-                *amounts, tier, context = estimates[0]
-                text = _RESERVE % (ticket, number, *amounts, _text(tier), context)
-        return _line(text) if text else self._any(event)
+                *counts, tier, context = estimates[0]
+                return _line(_RESERVE % (ticket.encode(), number, *counts, _text(tier).encode(), context))
+        return self._any(event)
 
     def _any(self, event: Event) -> bytes:
         """After the lines of any tabs that it is the first to name."""
         name, values = _split(event)
-        line = _line(_json({"event": name, **dict(zip(_EVENTS[name], form_of(values, self._number), strict=True))}))
-        lines, self._definitions = self._definitions + line, b""
+        text = _json({"event": name, **dict(zip(_EVENTS[name], form_of(values, self._number), strict=True))})
+        lines, self._definitions = self._definitions + _line(text.encode()), b""
         return lines
 
     def _number(self, tab: Tab) -> int:
         if tab not in self._numbers:
             self._numbers[tab] = len(self._numbers)
-            self._definitions += _line(_json({"event": "tab", "tab": form_of(tab)}))
+            self._definitions += _line(_json({"event": "tab", "tab": form_of(tab)}).encode())
         return self._numbers[tab]
 
 
@@ -156,14 +154,18 @@ def parked_from(text: str) -> Parked:
     return parked
 
 
-def _line(json_text: str) -> bytes:
-    text = json_text.encode()
-    return b"%08x %s\n" % (crc32(text), text)
+def _charge(charge: Charge) -> tuple[bytes | int, ...]:
+    model, spend, provider = charge
+    return _text(model).encode(), *spend, _text(provider).encode()
+
+
+def _line(text: bytes) -> bytes:
+    return b"%s %s\n" % (hexlify(crc32(text).to_bytes(4)), text)
 
 
 def _parsed(line: bytes) -> Any:
     text = line[9:-1]
-    if line != b"%08x %s\n" % (crc32(text), text):
+    if line != _line(text):
         raise Invalid("a line is torn or corrupt")
     return json.loads(text)
 
