@@ -31,7 +31,8 @@ def parse_arguments():
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Measure pdp beside Cerbos and OPA.",
-        epilog="sections:\n" + "\n".join(f"  {name:12}{module.__doc__}" for name, module in SECTIONS.items()),
+        epilog="sections:\n"
+        + "\n".join(f"  {name:14}{module.__doc__.splitlines()[0]}" for name, module in SECTIONS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="what to run; by default, everything")
