@@ -1,6 +1,5 @@
 """What the callback needs from the proxy beyond its hooks."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from pdp.client import Admission
 from pdp.formats.agents import HttpReply, agent_of, refusal_reply, stream_ending
 from pdp.formats.life import Stop
 from pdp.formats.routes import Api
+from pdp.gateways.litellm.cancelling import Cancellable
 from pdp.gateways.litellm.replies import Raised, reshaped
 from pdp.gateways.litellm.side_calls import SideCalls
 
@@ -37,13 +37,13 @@ class Exchange:
     side_calls: SideCalls = field(default_factory=SideCalls)
     # The provider's name for the model that is working on the request itself, while one is.
     running: str = ""
-    deadline: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
+    serving: Cancellable = field(default_factory=Cancellable)
 
     def stop(self, api: Api, stop: Stop) -> None:
         """Cancels the request wherever it is, which closes its connection to the provider."""
         if not (self.ended or self.stopped):
             self.stopped = api, stop
-            self.deadline.reschedule(0)
+            self.serving.cancel()
 
 
 _exchange: ContextVar[Exchange | None] = ContextVar("pdp_exchange", default=None)
@@ -80,12 +80,10 @@ def watch_requests() -> None:
 
         token = _exchange.set(exchange)
         try:
-            async with exchange.deadline:
+            with exchange.serving:
                 await routes(scope, receive, with_our_refusal)
-        except TimeoutError:
-            if not exchange.stopped:
-                raise
-            await _say_why(scope, send, exchange.begun, *exchange.stopped)
+            if exchange.stopped and exchange.serving.was_cancelled:
+                await _say_why(scope, send, exchange.begun, *exchange.stopped)
         finally:
             _exchange.reset(token)
             exchange.ended = True

@@ -1,7 +1,9 @@
 """Loaded into the tests' proxy, to look inside it and to change its settings without starting another."""
 
+import asyncio
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from inspect import isfunction, unwrap
 from types import CodeType
@@ -28,6 +30,12 @@ class Guardrail(CustomLogger):
 
     async def async_post_call_success_hook(self, data, user_api_key_dict, response):
         await self.judge(data, "after")
+
+    async def async_post_call_response_headers_hook(self, data, **_):
+        """As LiteLLM's own code does, for a moment."""
+        if data.get("user") == "swallows a cancellation":
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(60)
 
     async def judge(self, data, when):
         if data.get("user") == f"judged {when}":
