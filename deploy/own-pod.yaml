@@ -1,4 +1,4 @@
-# The sidecar beside a gateway of your own, such as LiteLLM. It uses the chart's Secret and policies.
+# The sidecar beside a gateway of your own, such as LiteLLM. It uses the chart's Secret, config and policies.
 apiVersion: v1
 kind: Pod
 metadata: {name: own-gateway}
@@ -12,10 +12,10 @@ spec:
       image: gateway-pdp:0.3.0
       # A native sidecar: the gateway starts after its probe passes, and stops before it does.
       restartPolicy: Always
-      args: [serve, --policies=/etc/pdp/policies, --state-dir=/var/lib/pdp, --require-database,
-             "--local-listen=unix:/run/pdp/local.sock", "--listen=unix:/run/pdp/pdp.sock", --admin-listen=off,
-             "--http-listen=0.0.0.0:9464"]
+      args: [serve, "--local-listen=unix:/run/pdp/local.sock", "--listen=unix:/run/pdp/pdp.sock", --admin-listen=off]
+      # Add what the chart's `env` has, such as usage caps.
       env:
+        - {name: PDP_CONFIG, value: /etc/pdp/config/pdp.yaml}
         - name: PDP_DATABASE
           valueFrom: {secretKeyRef: {name: pdp-database, key: sidecar}}
       ports: [{name: metrics, containerPort: 9464}]
@@ -24,7 +24,8 @@ spec:
       volumeMounts:
         - {name: socket, mountPath: /run/pdp}
         - {name: state, mountPath: /var/lib/pdp}
-        - {name: policies, mountPath: /etc/pdp/policies}
+        - {name: config, mountPath: /etc/pdp/config}
+        - {name: policies, mountPath: /etc/pdp/policies/pdp-policies}
   containers:
     - name: gateway
       image: your-gateway
@@ -36,4 +37,5 @@ spec:
   volumes:
     - {name: socket, emptyDir: {medium: Memory}}
     - {name: state, emptyDir: {}}
+    - {name: config, configMap: {name: pdp-config}}
     - {name: policies, configMap: {name: pdp-policies}}

@@ -30,6 +30,8 @@ def values_schema():
     for schema, names in ((config, SET_BY_THE_CHART), (definitions["GatewayEntry"], SET_IN_GATEWAY)):
         for name in names:
             del schema["properties"][name]
+    # The chart cannot know the addresses at which people reach these.
+    config["dependencies"] = {"signIn": ["consoleUrl", "gatewayUrl"]}
     object_name = "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
     name, text, anything = matching(object_name), {"type": "string", "minLength": 1}, {"type": "object"}
     texts = {"type": "object", "additionalProperties": {"type": "string"}}

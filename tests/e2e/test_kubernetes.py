@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 import tempfile
 from ipaddress import ip_address
 from pathlib import Path
@@ -10,9 +12,10 @@ import yaml
 from cryptography.x509 import IPAddress
 
 from demo.provider import Provider
-from deploy.values_schema import values_schema
+from deploy.values_schema import SET_BY_THE_CHART, values_schema
 from harness.policies import allow, policy, usd
 from harness.programs import ROOT
+from harness.releases import COMMITS
 from harness.waiting import eventually
 from pdp import __version__
 from tests.support.certificates import Authority
@@ -26,7 +29,8 @@ DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 CONSOLE_SECRET = "a-secret-of-enough-length"
 ASK = """
 import os, pdp.client
-print(pdp.client.Client(os.environ["PDP_LITELLM_ADDRESS"], timeout=30).allows(team="web", model="other").reason)
+client = pdp.client.Client(os.environ["PDP_LITELLM_ADDRESS"], timeout=30)
+print(*(client.allows(team=team, model="other").allowed for team in ("web", "stranger")))
 """
 
 
@@ -57,11 +61,46 @@ def test_the_chart_lints_with_its_defaults_and_is_of_this_version(tmp_path):
         ("config.database=postgresql://db", "database"),
         ("config.providers.openai.key=sk", "/config/providers/openai"),
         ("config.teams.web.rpm=fast", "/config/teams/web/rpm"),
+        ("config.signIn.issuer=https://login.example.com", "gatewayUrl"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(tmp_path, setting, named):
     output, status = run_helm(tmp_path, "template", "pdp", CHART, "--set", setting)
     assert status == 1 and named in output and "schema" in output
+
+
+def in_the_hook(folder, values, *command):
+    """Runs pdp on the config that the chart's hook is given."""
+    (folder / "values.yaml").write_text(yaml.safe_dump(values))
+    output, status = run_helm(folder, "template", "pdp", CHART, "-f", folder / "values.yaml")
+    assert status == 0, output
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(output)}
+    text = objects["ConfigMap", "pdp-migrate"]["data"]["pdp.yaml"]
+    (folder / "pdp.yaml").write_text(text.replace("/etc/pdp/policies/pdp-policies", str(ROOT / "policies")))
+    arguments = [sys.executable, "-m", "pdp", *command]
+    return subprocess.run(arguments, env={"PDP_CONFIG": folder / "pdp.yaml"}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [({"timezone": "Mars/Olympus"}, "timezone"), ({"providers": {"opnai": {"keyEnv": "A"}}}, "opnai")],
+)
+def test_the_hook_refuses_a_config_that_no_schema_could(tmp_path, config, named):
+    result = in_the_hook(tmp_path, {"config": config}, "validate")
+    assert result.returncode == 1 and named in result.stdout
+
+
+def test_the_config_of_the_kustomize_files_moves_to_the_chart(tmp_path):
+    shown = subprocess.check_output(
+        ["git", "show", f"{COMMITS['0.2.0']}:deploy/kubernetes-envoy/pdp.yaml"], cwd=ROOT
+    )
+    config = {name: value for name, value in yaml.safe_load(shown).items() if name not in SET_BY_THE_CHART}
+    issuer = "https://login.example.com"
+    config["gateway"] = {"jwt": {"issuer": issuer, "audience": "llm", "jwksUrl": f"{issuer}/keys"}}
+    config["models"]["claude-opus-4-6"] = {"aliases": ["opus"]}
+    values = {"config": config, "gateway": {"tlsSecret": "", "service": {"port": 80}}}
+    result = in_the_hook(tmp_path, values, "gateway", "--print-envoy")
+    assert result.returncode == 0 and issuer in result.stdout, result.stderr
 
 
 def test_the_dockerfile_copies_only_what_is_there_and_runs_as_the_pods_user():
@@ -99,8 +138,11 @@ class Release:
                 return (job := self.cluster.get("Job", "pdp-migrate")) and not job["status"] and job
 
             job = eventually(new_job, seconds=120)
-            with self.pod(job["spec"]["template"]["spec"]).start("migrate") as migration:
-                assert migration.wait(120) == 0
+            pod = self.pod(job["spec"]["template"]["spec"])
+            assert [*pod.containers] == ["validate", "migrate"]
+            for name in pod.containers:
+                with pod.start(name) as step:
+                    assert step.wait(120) == 0
             assert self.cluster.get("Deployment", "pdp-gateway") == before
             self.cluster.complete(job)
             output = process.communicate()[0]
@@ -132,6 +174,7 @@ def test_the_chart_installs_serves_a_call_and_upgrades(release):
     (release, ca), pdp = release, ("-m", "pdp")
     with Provider() as provider:
         config = {"ttl": 1, "providers": {"anthropic": {"keyEnv": "ANTHROPIC_API_KEY", "url": provider.url}}}
+        config["ungoverned"] = "deny"
         notes = release.helm("install", {"config": config, "env": {"PDP_USAGE_CAP_5H_MODE": "hard"}})
         gateway, admin, own = *map(release.pod_of, ("pdp-gateway", "pdp-admin")), release.pod(OWN_POD["spec"])
         assert release.cluster.create("Pod", "lax", spec={**gateway.spec, "securityContext": {}})[0] == 403
@@ -141,7 +184,7 @@ def test_the_chart_installs_serves_a_call_and_upgrades(release):
                 eventually(lambda pod=pod, name=name: pod.probe(name, "startup") == 200, seconds=120)
             assert gateway.probe("gateway", "readiness") == gateway.probe("gateway", "liveness") == 200
             assert 0 not in psutil.Process(process.pid).uids()
-            assert own.run("gateway", "-c", ASK) == "policy_denies\n"
+            assert own.run("gateway", "-c", ASK) == "False False\n"
 
             make_key = re.search("-- pdp (admin keys create.*)", notes)[1].split()
             key = bearer(json.loads(admin.run("admin", *pdp, *make_key, "--json"))["key"])

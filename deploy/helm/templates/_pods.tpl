@@ -112,11 +112,15 @@ envFrom:
   {{- else }} []
   {{- end }}
 env:
-  - {name: PDP_CONFIG, value: /etc/pdp/config/pdp.yaml}
+  {{- include "pdp.variables" $root | nindent 2 }}
   {{- include "pdp.secretVariable" (list $root "PDP_DATABASE" $root.Values.database.secret (index . 2)) | nindent 2 }}
-  {{- range $name, $value := $root.Values.env }}
-  - {name: {{ quote $name }}, value: {{ quote $value }}}
-  {{- end }}
+{{- end }}
+
+{{- define "pdp.variables" -}}
+- {name: PDP_CONFIG, value: /etc/pdp/config/pdp.yaml}
+{{- range $name, $value := .Values.env }}
+- {name: {{ quote $name }}, value: {{ quote $value }}}
+{{- end }}
 {{- end }}
 
 {{/* No subPath: a file mounted that way never sees an update. */}}
@@ -132,15 +136,17 @@ env:
 {{- end }}
 {{- end }}
 
+{{/* Called with (list . "config"), which names the ConfigMap of pdp.yaml. */}}
 {{- define "pdp.volumes" -}}
+{{- $root := index . 0 -}}
 - {name: tmp, emptyDir: {}}
 # The journal, from which a restarted container takes over the calls that were open.
 - {name: state, emptyDir: {}}
-- {name: config, configMap: {name: {{ include "pdp.name" (list . "config") | quote }}}}
-{{- range $number, $name := .Values.policyConfigMaps }}
+- {name: config, configMap: {name: {{ include "pdp.name" . | quote }}}}
+{{- range $number, $name := $root.Values.policyConfigMaps }}
 - {name: policies-{{ $number }}, configMap: {name: {{ quote $name }}}}
 {{- end }}
-{{- range .Values.volumes }}
+{{- range $root.Values.volumes }}
 - {{ toJson . }}
 {{- end }}
 {{- end }}

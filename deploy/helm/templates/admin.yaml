@@ -58,7 +58,7 @@ spec:
             - {name: console, mountPath: /etc/pdp/console, readOnly: true}
           {{- end }}
       volumes:
-        {{- include "pdp.volumes" . | nindent 8 }}
+        {{- include "pdp.volumes" (list . "config") | nindent 8 }}
         {{- if not .Values.config.signIn }}
         - name: console
           secret: {secretName: {{ quote $admin.secret }}, items: [{key: console-secret, path: console-secret}]}

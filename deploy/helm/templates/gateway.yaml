@@ -31,7 +31,7 @@ spec:
             - {name: tls, mountPath: /etc/pdp/tls, readOnly: true}
             {{- end }}
       volumes:
-        {{- include "pdp.volumes" . | nindent 8 }}
+        {{- include "pdp.volumes" (list . "config") | nindent 8 }}
         {{- with $gateway.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
