@@ -54,15 +54,16 @@ class LastRead:
                 self._write(_format().dump_json(records, exclude_defaults=True))
             self._kept = records
 
-    def restored(self, stored: Stored) -> Stored:
+    def restored(self, stored: Stored) -> Stored | None:
         """It stays unread, since the database may hold more by now."""
         try:
-            return replace(stored, **vars(_format().validate_json(self._file.read_bytes())))
-        except FileNotFoundError:
-            return stored
+            text = self._file.read_bytes()
+            return replace(stored, **vars(_format().validate_json(text)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
         except (OSError, ValueError, Invalid):
             log.warning("%s cannot be read, so no stored record applies until the database answers", self._file)
-            return stored
+            return None
 
     def _write(self, data: bytes) -> None:
         """By a rename, since sidecars may share the folder."""

@@ -120,6 +120,9 @@ class Resolver:
 
     def refresh(self) -> float:
         """Read once. Returns the seconds until the next read."""
+        if not (self._reads or self.failing) and (kept := self._last_read.restored(self._holder.stored)):
+            # First, since a kind of record that cannot be read keeps its last value.
+            self._holder.set_stored(kept)
         try:
             if self.failing or self._reads % _READS_PER_CONTRACT_CHECK == 0:
                 self._database.verify()
@@ -132,8 +135,6 @@ class Resolver:
                 if shared:
                     self._readings.merge(shared)
         except PdpError as error:
-            if not (self._reads or self.failing):
-                self._holder.set_stored(self._last_read.restored(self._holder.stored))
             self.contract_broken |= isinstance(error, ContractBroken)
             self.failing = True
             self.source.failed(str(error))

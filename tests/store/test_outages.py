@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import grpc
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from harness.postgres import PASSWORD, Postgres
 from harness.sidecars import status
 from harness.waiting import eventually
+from pdp.core.errors import Unavailable
 from pdp.v1 import admin_pb2 as pb
 from pdp.v1 import decision_pb2
 from tests.support.admin import apply, authorize, bind, callers, overrides, pdp, token_of
@@ -82,6 +84,15 @@ def test_a_restart_in_an_outage_keeps_what_was_last_read(start, postgres, tmp_pa
     postgres.sql("DELETE FROM teams")
     second.app.refresh()
     assert second.client.allows(team="off", model="small")
+
+
+def test_a_kind_of_record_that_cannot_be_read_at_a_restart_keeps_what_was_last_read(start, postgres, tmp_path):
+    config = {"database": postgres.url(), "stateDir": str(tmp_path / "kept")}
+    first = start(**config)
+    first.admin.AddOverride(pb.AddOverrideRequest(scope={"user": "kim"}, suspended=True, until="never"))
+    first.stop()
+    with patch("pdp.store.overrides.read_all", side_effect=Unavailable("it did not answer in time")):
+        assert not start(**config).client.allows(team="ml", user="kim", model="small")
 
 
 def test_after_starting_in_an_outage_no_row_is_used_before_the_contract_passes(start, postgres):
