@@ -70,15 +70,16 @@ def unexplained(answers, rounds):
             if answers[question] != expected:
                 yield question
 
-    def misfits(generation, unread):
+    def misfits(generation, unread, has_records):
         for team in by_team:
-            records = {None} if unread else {each for at in rounds for each in at.records.get(team, [None])}
+            records = {each for at in rounds for each in at.records.get(team, [None])} if has_records else {None}
             # Stopping at each record's first difference keeps the usual case, a match, quick.
             if all(any(differences(generation, team, record, unread)) for record in records):
                 yield from min((list(differences(generation, team, each, unread)) for each in records), key=len)
 
-    readings = [False, True] if any(possible.booted for possible in rounds) else [False]
-    states = [(each, unread) for unread in readings for possible in rounds for each in possible.generations]
+    # One that starts in an outage has the records that it last read, or none if its pod was lost.
+    readings = [(False, True), *[(True, True), (True, False)] * any(possible.booted for possible in rounds)]
+    states = [(each, *reading) for reading in readings for possible in rounds for each in possible.generations]
     if all(any(misfits(*state)) for state in states):
         return min((list(misfits(*state)) for state in states), key=len)
     return []

@@ -38,7 +38,7 @@ def flood(drill, random):
     """Calls sent all at once, but fewer than the limit, so every one must be answered."""
     evidence, survivor, asked_in = drill.evidence, drill.fleet.survivor, drill.evidence.round
     places = random.choices([at for at in PLACES if MESSAGES[at].HasField("allows")], k=MAX_CALLS - MAX_STREAMS)
-    way, address = _either_listener(survivor, random)
+    way, address = _listener_in_turn(drill, flood)
     with _own_channel(address) as channel, evidence.calling(survivor, "a call in a flood"):
         allows = DecisionServiceStub(channel).Allows
         calls = [allows.future(MESSAGES[at].allows, timeout=PATIENCE_SECONDS) for at in places]
@@ -48,9 +48,7 @@ def flood(drill, random):
 def streams_to_the_limit(drill, random):
     evidence, survivor, asked_in = drill.evidence, drill.fleet.survivor, drill.evidence.round
     place, answers = random.choice(PLACES), []
-    # In turn, so that grpcio's pool of threads has filled before growth is judged.
-    turn = sum(streams_to_the_limit in faults for faults in drill.schedule[:asked_in])
-    way, address = _listeners(survivor)[turn % 2]
+    way, address = _listener_in_turn(drill, streams_to_the_limit)
     with _own_channel(address) as channel, ExitStack() as stack, evidence.calling(survivor, "a stream"):
         for _ in range(MAX_STREAMS + 20):
             # The first must outlast the opening of all the others, or it would make room for one more.
@@ -68,12 +66,10 @@ def streams_to_the_limit(drill, random):
         evidence.violations.append(f"{served} streams were served at once over {way}, not {MAX_STREAMS}")
 
 
-def _either_listener(member, random):
-    return random.choice(_listeners(member))
-
-
-def _listeners(member):
-    return [("gRPC", member.address), ("local gRPC", member.local_address)]
+def _listener_in_turn(drill, fault):
+    """Not at random, so that grpcio's pools of threads have filled before growth is judged."""
+    survivor, turn = drill.fleet.survivor, sum(fault in faults for faults in drill.schedule[: drill.evidence.round])
+    return [("gRPC", survivor.address), ("local gRPC", survivor.local_address)][turn % 2]
 
 
 def _own_channel(address, *options):

@@ -96,6 +96,9 @@ def test_records_may_be_missing_only_after_a_start_and_only_if_the_answer_says_s
     assert not violations(served(old, "a", tamper=say_so), Possible([old], {"ml": [RECORD]}, booted=True))
     assert violations(served(old, "a", tamper=say_so), Possible([old], {"ml": [RECORD]}))
     assert violations(served(old, "a"), Possible([old], {"ml": [RECORD]}, booted=True))
+    kept = served(old, "a", {"ml": RECORD}, tamper=say_so)
+    assert not violations(kept, Possible([old], {"ml": [RECORD]}, booted=True))
+    assert violations(kept, Possible([old], {"ml": [None]}, booted=True))
 
 
 def test_an_error_in_place_of_an_answer_is_caught(generations):
