@@ -3,6 +3,7 @@
 import subprocess
 import time
 from contextlib import contextmanager
+from statistics import median
 
 from bench import h2load, machine, require, workload
 from bench.report import Row, compare
@@ -39,11 +40,11 @@ def measure(lab):
         with _sidecar(lab, database, ttl=3600) as sidecar:
             good = _allows(sidecar, secret, pb.REASON_POLICY_ALLOWS)
             calls = {"key": good, "plain": sidecar.ask(*workload.question(0))[1]}
-            contenders = {name: lambda _, call=call: h2load.latencies(call, 1000) for name, call in calls.items()}
-            times = alternate(contenders, lab.effort(10, 2), warm_up=True)
+            contenders = {name: lambda _, call=call: h2load.latencies(call, 500) for name, call in calls.items()}
+            times = alternate(contenders, lab.effort(71, 9), warm_up=True)
             name = f"Allows p50 with one of {_KEYS:,} keys"
             yield compare(name, "µs", p50(times["key"]), "a plain Allows", p50(times["plain"]), ("≤", 1.1))
-            yield from _wrong_keys(lab, sidecar, database, good, alone=p50(times["key"])[-1])
+            yield from _wrong_keys(lab, sidecar, database, good, alone=median(p50(times["key"])))
 
 
 def _wrong_keys(lab, sidecar, database, good, alone):

@@ -1,6 +1,6 @@
 """A question on an open DecideStream against a unary call, both from grpcio's Python client."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from time import perf_counter
 
@@ -16,8 +16,11 @@ _CALLS = 500
 
 
 def measure(lab):
-    with Sidecar(lab) as sidecar, Bare(lab) as floor, _stream(sidecar) as ours, _stream(floor) as constant:
-        stub = DecisionServiceStub(sidecar.channel)
+    with ExitStack() as stack:
+        servers = Sidecar(lab), Bare(lab), Sidecar(lab).of_release("0.2.0")
+        sidecar, _, earlier = map(stack.enter_context, servers)
+        ours, constant, earlier_stream = (stack.enter_context(_stream(each)) for each in servers)
+        stub, earlier_stub = DecisionServiceStub(sidecar.channel), DecisionServiceStub(earlier.channel)
         questions, answers = workload.mixed_questions(sidecar.policies, _CALLS)
         requests = [allows_request(*question) for question in questions]
         messages = [pb.DecideStreamRequest(question=pb.Question(allows=request)) for request in requests]
@@ -25,10 +28,13 @@ def measure(lab):
             "stream": lambda _: _latencies(ours, messages, answers),
             "unary": lambda _: _latencies(stub.Allows, requests, answers),
             "floor": lambda _: _latencies(constant, messages, [True] * _CALLS),
+            "earlier stream": lambda _: _latencies(earlier_stream, messages, answers),
+            "earlier unary": lambda _: _latencies(earlier_stub.Allows, requests, answers),
         }
         times = {name: p50(found) for name, found in alternate(contenders, lab.effort(21, 5), warm_up=True).items()}
     yield compare("DecideStream p50", "µs", times["stream"], "unary", times["unary"], ("≤", 0.65))
     yield compare("DecideStream p50, floor: a constant answer", "µs", times["floor"], "unary", times["unary"])
+    yield compare("DecideStream p50 of pdp 0.2.0", "µs", times["earlier stream"], "unary", times["earlier unary"])
 
 
 @contextmanager
