@@ -139,6 +139,7 @@ def settle(
     region: str = "",
     price: meter_pb2.Price | None = None,
     answered_model: str = "",
+    error_type: str = "",
     **used: Unpack[Amounts],
 ) -> Call[int | None]:
     """Replace the reservation with real usage. Returns the micro-USD charged, or None for a repeat."""
@@ -158,6 +159,7 @@ def settle(
         region=region,
         price=price,
         answered_model=answered_model,
+        error_type=error_type,
     )
     return Call("MeterService/Settle", request, meter_pb2.SettleResponse, convert, retried=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product, starmap
 
 from pdp.core.errors import Invalid
 from pdp.core.hosts import HOSTS, PUBLIC_LINE, place_of
@@ -11,6 +11,8 @@ from pdp.core.routing import NO_ROUTING, Routing
 from pdp.core.spellings import LATEST, REMEMBERED_NAMES, Parts, parts_of, released_as, respelled, undated
 
 MAX_STANDS_FOR = 256
+# It begins a stem that begins with the provider. No name has a tab.
+_PROVIDED = "\t"
 
 
 class ResolvedModel(str):
@@ -25,7 +27,8 @@ class ResolvedModel(str):
     marks: frozenset[str]
     # A prefix restricts it if one of these begins with one of the prefix's `stems_of`.
     stems: tuple[str, ...]
-    # The other names that it is restricted as, by the gateway's word or the config's, or for its provider.
+    # The other names that it is restricted as, by the gateway's word or the config's. One that ends in a slash
+    # is its provider.
     also: tuple[str, ...]
 
 
@@ -75,14 +78,17 @@ class Catalog:
         model = ResolvedModel(self.unaliased(name))
         model.parts = parts_of(str(model))
         model.granted_as = (str(model), *undated(str(model)))
-        names = self._restricted_as([str(model), *map(self.unaliased, stands_for)])
+        hosts = [each for each in stands_for if each.endswith("/")]
+        names = self._restricted_as(
+            [str(model), *(self.unaliased(each) for each in stands_for if each not in hosts)]
+        )
         if provider := provider or self.routing.provider_for(name, model.granted_as):
-            # A rule on openai/* binds a plain gpt-5 that OpenAI serves.
-            hosted = (f"{host}/{model}" for host in self.routing.hosts_of(provider) if host != model.parts.host)
-            names += [each for each in hosted if each not in names]
-        model.also = tuple(names[1:])
-        model.marks = frozenset(mark for each in names for mark in _marks(each))
-        model.stems = tuple({stem for each in names for stem in _stems(each)})
+            hosts += [f"{host}/" for host in self.routing.hosts_of(provider)]
+        # A rule on openai/* binds a plain gpt-5 that OpenAI serves.
+        hosted = [(host, each) for host, each in product(hosts, names) if host != f"{parts_of(each).host}/"]
+        model.also = (*names[1:], *dict.fromkeys(host for host, _ in hosted))
+        model.marks = frozenset(mark for each in (*names, *map("".join, hosted)) for mark in _marks(each))
+        model.stems = tuple({*chain(*map(_stems, names), *starmap(_hosted_stems, hosted))})
         return model
 
     def _restricted_as(self, names: Sequence[str]) -> list[str]:
@@ -99,12 +105,13 @@ def mark_of(entry: str) -> str:
     return _mark(host, region, model, version, variant)
 
 
-def stems_of(prefix: str) -> tuple[str, str]:
-    """The prefix as it is tried on a whole name, and as it is tried on a name's parts."""
+def stems_of(prefix: str) -> tuple[str, ...]:
+    """The prefix as it is tried on a whole name, on a name's parts, and on a name behind its provider's."""
     host, region, _, rest, _ = place_of(prefix := prefix.lower())
     # A prefix such as google/ or anthropic. names a maker, and must not come to mean every model.
     says_nothing = not rest and prefix.rstrip("/").count("/") + prefix.count(".") + (not host)
-    return prefix, prefix if says_nothing else _stem(host, region, respelled(rest))
+    on_parts = prefix if says_nothing else _stem(host, region, respelled(rest))
+    return (prefix, on_parts, _PROVIDED + prefix) if "/" in prefix else (prefix, on_parts)
 
 
 def _rows_of(declared: Iterable[str], aliases: Mapping[str, str]) -> dict[str, str]:
@@ -156,6 +163,12 @@ def _stems(name: str) -> Iterable[str]:
     ids = [served, served.removeprefix(f"{region}.")] if host == "bedrock" else []
     ids += [f"bedrock/{each}" for each in ids]
     return [name.lower(), *ids, *(_stem(*given) for given in product({host, ""}, {region, ""}, texts))]
+
+
+def _hosted_stems(host: str, name: str) -> Iterator[str]:
+    """Only a prefix with a slash names a provider: llama* must not bind all that llamacpp serves."""
+    for stem in _stems(host + name):
+        yield _PROVIDED + whole if (whole := stem.lstrip("\n")).startswith(host) else stem
 
 
 NO_ALIASES = Catalog({})

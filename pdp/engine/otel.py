@@ -9,6 +9,8 @@ from pdp.live.state import State
 if TYPE_CHECKING:
     from pdp.engine.tracing import CallTracer
 
+_SCHEMES = "http://", "https://"
+
 
 def tracer_for(environ: Mapping[str, str], state: State) -> "CallTracer | None":
     """Platforms put these variables in every pod, so one that cannot be followed is a warning and stops nothing."""
@@ -24,7 +26,11 @@ def tracer_for(environ: Mapping[str, str], state: State) -> "CallTracer | None":
         fault = f"OTEL_TRACES_EXPORTER is {quoted(exporter)}, and only otlp is supported"
     elif protocol not in ("grpc", "http/protobuf"):
         fault = f"OTEL_EXPORTER_OTLP_PROTOCOL must be grpc or http/protobuf, not {quoted(protocol)}"
+    elif protocol != "grpc" and not (otlp("ENDPOINT").strip().lower() or "http://").startswith(_SCHEMES):
+        fault = "OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://"
     else:
+        if "tracecontext" not in (environ.get("OTEL_PROPAGATORS", "").strip().lower() or "tracecontext"):
+            state.warners.append(lambda: ["OTEL_PROPAGATORS is not followed: spans join a trace by traceparent"])
         try:
             from pdp.engine.tracing import CallTracer
 

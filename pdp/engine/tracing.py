@@ -19,6 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pdp import __version__
 from pdp.core.metering.admission import Admission
 from pdp.core.metering.charges import Spend
+from pdp.core.names import MAX_NAME
 from pdp.core.providers import provider_of
 from pdp.core.spellings import parts_of
 from pdp.engine.wire import REASON_LABELS
@@ -184,6 +185,8 @@ def _attributes(call: _TracedCall) -> _Attributes:
     if call.settled:
         request, spends = call.settled
         attributes |= _of_usage(Spend._make(map(sum, zip(Spend(), *spends, strict=True))))
+        if request.error_type:
+            attributes["error.type"] = request.error_type[:MAX_NAME]
         if call.refusal and request.estimated:
             attributes |= _of_refusal("stopped", call.refusal)
         if request.answered_model:

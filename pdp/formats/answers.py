@@ -80,6 +80,11 @@ class Answer:
         return bool(self.background_id) and (self.final or (self.failed and not self.shown_bytes))
 
     @property
+    def error_type(self) -> str:
+        """For the call's span."""
+        return "provider_error" if self.failed else ""
+
+    @property
     def shown_tokens(self) -> float:
         """Prose has about four bytes to a token. Code and numbers have about one for each space, digit or mark."""
         return max(self.shown_bytes / _BYTES_A_TOKEN, self._breaks)

@@ -139,7 +139,7 @@ class LiveMeter:
 
         def correction(parked: Parked) -> Batch:
             charges = charges_for(parked.tab.models, parked.estimates, used, False, pricing)
-            tab = widened(self._holder.snapshot, parked.tab, charges)
+            tab = widened(self._holder.snapshot, parked.tab, charges, used)
             entries.extend(batches.UsageKey(tab, each.model) for each in (*parked.charges, *charges))
             return batches.correction(tab, parked.charges, charges)
 

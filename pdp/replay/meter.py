@@ -178,13 +178,15 @@ class PlainMeter:
             charges = charges_for(call.request.models, call.request.estimates, used, guessed, self.pricing)
             if not guessed:
                 self._likely.learn(call.plan.tab, call.request.estimates, charges)
-            self._book(call, charges, corrects_rates=True)
+            self._book(call, charges, used, corrects_rates=True)
             if reference:
                 self._correctable[reference] = call
 
     def correct(self, reference: str, used: Sequence[Usage]) -> None:
         if call := self._correctable.pop(reference, None):
-            self._book(call, charges_for(call.request.models, call.request.estimates, used, False, self.pricing))
+            self._book(
+                call, charges_for(call.request.models, call.request.estimates, used, False, self.pricing), used
+            )
 
     def _tally(self, key: Key) -> Tally:
         if key not in self._tallies:
@@ -207,11 +209,17 @@ class PlainMeter:
                     _hold(claim, gauge, sign * amount)
         call.takes, call.request = takes, call.request._replace(estimates=estimates, sizing=None)
 
-    def _book(self, call: ReplayedCall, charges: tuple[Charge, ...], corrects_rates: bool = False) -> None:
+    def _book(
+        self,
+        call: ReplayedCall,
+        charges: tuple[Charge, ...],
+        used: Sequence[Usage] = (),
+        corrects_rates: bool = False,
+    ) -> None:
         """In place of the reservation, or of an earlier charge."""
         earlier, call.charges, tab = call.charges, charges, call.plan.tab
         if len(charges) > 1 or charges[0].model != call.request.models[0].name:
-            tab = widened(self._snapshot, tab, (*charges, *(earlier or ())))
+            tab = widened(self._snapshot, tab, (*charges, *(earlier or ())), used)
             for key in set(tab.keys) - {claim.key for claim, _, _ in call.takes}:
                 call.takes.append((Claim(key, None, None, False, share_of(key.counter)), self._tally(key), 0))
         if earlier is not None:

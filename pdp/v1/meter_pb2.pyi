@@ -577,6 +577,7 @@ class SettleRequest(_message.Message):
     PRICE_FIELD_NUMBER: _builtins.int
     ANSWERED_MODEL_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
+    ERROR_TYPE_FIELD_NUMBER: _builtins.int
     ticket: _builtins.str
     estimated: _builtins.bool
     """The usage is a guess, as for a call cut short. It is kept apart, and never exceeds the reservation."""
@@ -589,6 +590,8 @@ class SettleRequest(_message.Message):
     region: _builtins.str
     answered_model: _builtins.str
     """The model that the provider's answer names. The call is charged at its price, under the admitted model's name."""
+    error_type: _builtins.str
+    """If the call failed, its span's error.type, such as the provider's status "429". It decides nothing."""
     @_builtins.property
     def used(self) -> Global___Usage:
         """An amount that is absent is charged at its estimate; send zero for a call that cost nothing."""
@@ -617,10 +620,11 @@ class SettleRequest(_message.Message):
         price: Global___Price | None = ...,
         answered_model: _builtins.str = ...,
         reported: Global___Usage | None = ...,
+        error_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["price", b"price", "reported", b"reported", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_model", b"answered_model", "estimated", b"estimated", "other_models", b"other_models", "price", b"price", "provider", b"provider", "reference", b"reference", "region", b"region", "reported", b"reported", "service_tier", b"service_tier", "ticket", b"ticket", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_model", b"answered_model", "error_type", b"error_type", "estimated", b"estimated", "other_models", b"other_models", "price", b"price", "provider", b"provider", "reference", b"reference", "region", b"region", "reported", b"reported", "service_tier", b"service_tier", "ticket", b"ticket", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -158,6 +158,12 @@ def test_a_wildcard_passes_no_call_that_can_be_metered():
             read(check({}, path), wide)
 
 
+def test_the_route_or_a_trusted_header_names_the_provider():
+    named, headers = Envoy(providerHeader="X-Provider"), {"x-provider": "groq"}
+    assert admit_request(check({"model": "a"}, headers=headers), named).provider == "groq"
+    assert admit_request(check({"model": "a"}, headers=headers, provider="openai"), named).provider == "openai"
+
+
 def test_a_trusted_header_lists_the_groups():
     request = check({"model": "a"}, headers={"x-groups": "choir, contractors,"})
     asked = admit_request(request, Envoy(groupsHeader="X-Groups"))

@@ -1,6 +1,6 @@
 import pytest
 
-from demo.provider import Provider
+from demo.provider import Provider, Script
 from harness.collector import Collector, attributes_of
 from harness.gateways import GatewayProcess, write_gateway_setup
 from harness.policies import allow, policy, usd
@@ -50,6 +50,27 @@ def test_a_call_through_the_gateway_is_a_span_in_its_callers_trace(collector, tm
     assert attributes_of(refused).items() >= {("pdp.verdict", "refused"), ("pdp.limit", "policy:web/r2")}
     assert attributes_of(collector.exports[0].resource_spans[0].resource)["service.name"] == "llm"
     assert not [secret for secret in (key, "private", "-secret", "kim") if secret in str(collector.exports)]
+
+
+def test_a_providers_error_fails_the_span_and_a_malformed_header_fails_no_call(collector, tmp_path):
+    with Provider() as provider:
+        setup = write_gateway_setup(tmp_path, provider.url, POLICIES)
+        with GatewayProcess(setup, env=collector.environ()) as gateway:
+            key = bearer(gateway.key(team="web"))
+            for odd in {"traceparent": "caf\xe9"}, {"traceparent": TRACEPARENT, "tracestate": "v=caf\xe9"}:
+                assert call(gateway.url, key | odd, HAIKU, MESSAGES).status == 200
+            provider.script = Script(status=529)
+            assert call(gateway.url, key, HAIKU, MESSAGES).status == 529
+    assert [attributes_of(span).get("error.type") for span in collector.spans] == [None, None, "529"]
+    assert [span.trace_id.hex() == TRACE for span in collector.spans] == [False, True, False]
+
+
+def test_a_propagator_that_is_not_followed_is_a_warning(collector, start, monkeypatch):
+    for name, value in collector.environ().items():
+        monkeypatch.setenv(name, value)
+    sidecar = start(env=collector.environ() | {"OTEL_PROPAGATORS": "b3"})
+    [warning] = sidecar.decisions.Status(StatusRequest()).warnings
+    assert "OTEL_PROPAGATORS" in warning and sidecar.app.engine.metering.tracer
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
@@ -119,6 +140,7 @@ def test_the_sampler_and_the_limits_are_followed(collector, start, monkeypatch, 
         ({"OTEL_SDK_DISABLED": "TRUE"}, None),
         ({"OTEL_TRACES_EXPORTER": "none"}, None),
         ({"OTEL_EXPORTER_OTLP_ENDPOINT": ""}, None),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "collector.invalid:4318"}, "must begin with http://"),
         ({"OTEL_TRACES_EXPORTER": "zipkin"}, "only otlp is supported"),
         ({"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/json"}, "must be grpc or http/protobuf, not 'http/json'"),
     ],

@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+
 from harness.policies import allow, deny, policy, save, usd
 from harness.waiting import eventually
+from pdp.client import ModelUsage
 from tests.support.authoring import pdp
 
 PROVIDERS = {
@@ -23,6 +26,52 @@ def test_a_deny_of_a_host_binds_the_provider_that_the_gateway_names(start):
     client = start([policy("p", deny("openai/*"), team="ml")]).client
     assert client.admit(team="ml", model="gpt-5", provider="api.openai.com").http_status == 403
     assert client.admit(team="ml", model="gpt-5", provider="azure")
+
+
+@pytest.mark.parametrize("entry", ["azure/gpt-5", "azure/gpt-*", "azure/*"])
+def test_a_rule_on_a_hosts_model_binds_the_deployments_that_stand_for_it(start, entry):
+    policies = [policy("p", deny(entry), team="ml"), policy("q", usd(5, models=[entry]), team="web")]
+    client = start(policies, models={"prod": {"pricedAs": "gpt-5"}}).client
+    calls = {"model": "prod"}, {"model": "smart", "stands_for": {"smart": ["azure/dep1", "gpt-5"]}}
+    assert [spend(client, 1, team="ml", provider="azure", **call) for call in calls] == [False, False]
+    assert [spend(client, 3, team="web", provider="azure", **call) for call in calls] == [True, False]
+    assert spend(client, 1, team="ml", provider="openai", model="prod")
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"), [("gpt-5", "openai"), ("gpt-5", "claude-proxy"), ("qwen3", "llamacpp"), ("own", "llama")]
+)
+def test_only_a_prefix_with_a_slash_names_a_provider(start, model, provider):
+    models = ["op*", "claude-*", "llama*"]
+    policies = [
+        policy("p", deny(*models), team="ml"),
+        policy("q", usd(1, models=models), team="ml"),
+        policy("r", deny(f"{provider}/{model[:2]}*"), team="web"),
+        policy("s", usd(1, models=[f"{provider}/*"]), team="ops"),
+    ]
+    client = start(policies).client
+    allowed = [spend(client, 2, team=team, model=model, provider=provider) for team in ("ml", "web", "ops")]
+    assert allowed == [True, False, False]
+
+
+def test_a_model_that_admit_was_not_told_of_counts_as_the_one_that_answered(start):
+    sidecar = start([policy("p", usd(5, models=["gpt-5-mini"]), team="ml")])
+    client, side = sidecar.client, ModelUsage("cheap", micro_usd=10**6, answered_model="gpt-5-mini-2025-08-07")
+    client.settle(
+        ticket=client.admit(team="ml", model="gpt-5", micro_usd=1).ticket, micro_usd=1, other_models=[side]
+    )
+    assert sidecar.app.state.meter.flush()
+    save(sidecar.folder / "policies" / "late.yaml", policy("late", usd(5, "Day", models=["gpt-5-mini"]), team="ml"))
+    eventually(lambda: [each.used for each in client.standing(team="ml", model="gpt-5-mini").limits] == [10**6] * 2)
+
+
+@pytest.mark.parametrize("estimated", [False, True])
+def test_such_a_model_with_no_price_is_not_charged_the_calls_reservation(start, estimated):
+    client = start([policy("p", usd(100), team="ml")]).client
+    guard = ModelUsage("guard", input_tokens=50, output_tokens=2, provider="hosted_vllm")
+    ticket = client.admit(team="ml", model="claude-opus-4-5", input_tokens=1000, output_tokens=32_000).ticket
+    used = {"input_tokens": 1000, "output_tokens": 20, "other_models": [guard]}
+    assert client.settle(ticket=ticket, estimated=estimated, **used) == 5500
 
 
 def test_a_late_budget_on_a_host_counts_only_what_that_provider_served(start):

@@ -84,8 +84,14 @@ def charges_for(
     first, *others = used
     pairs = [(models[0], estimates[0], first)]
     for usage in others:
-        unforeseen = Model(usage.model, provider=models[0].provider), estimates[0] if guessed else Estimate()
-        pairs.append((*admitted.get(usage.model, unforeseen), usage))
+        if usage.model in admitted:
+            pairs.append((*admitted[usage.model], usage))
+            continue
+        # The call's reservation bounds a guess, but is no stand-in for a price that is missing.
+        model, most = Model(usage.model, provider=models[0].provider), estimates[0] if guessed else Estimate()
+        if usage.micro_usd is None and not pricing.price_of(model, usage.terms):
+            most = most._replace(micro_usd=0)
+        pairs.append((model, most, usage))
     if first.units is None and None in (first.micro_usd, first.tokens):
         # What the gateway left out is charged as it was reserved.
         unnamed = list(zip(models, estimates, strict=True))[1:]

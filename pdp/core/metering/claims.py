@@ -13,7 +13,7 @@ from pdp.core.counters import Counter, Scope, Unit, Window
 from pdp.core.limits import Limit
 from pdp.core.metering.admission import Admission
 from pdp.core.metering.batches import UsageKey
-from pdp.core.metering.calls import RATE_SHARE, Estimate, Key, MeteredAs, Model, Tab, reservation, share_of
+from pdp.core.metering.calls import RATE_SHARE, Estimate, Key, MeteredAs, Model, Tab, Usage, reservation, share_of
 from pdp.core.metering.charges import Charge
 from pdp.core.metering.ledger import starts_from_records
 from pdp.core.periods import day_of, midnight, period_of
@@ -184,14 +184,20 @@ def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind
     return Plan(tab, tuple(claims), kind, snapshot.id, next(unpriced, None))
 
 
-def widened(snapshot: Snapshot, tab: Tab, charges: Sequence[Charge]) -> Tab:
+def widened(snapshot: Snapshot, tab: Tab, charges: Sequence[Charge], used: Sequence[Usage]) -> Tab:
     """With the budgets and quotas on any model that ran although Admit was not told of it."""
     admitted = {model.name for model in tab.models}
-    if not (
-        unforeseen := tuple(
-            _named(snapshot, model, provider) for model, _, provider in charges if model not in admitted
-        )
-    ):
+    # The gateway may have a name of its own for it.
+    really = {
+        each.model: tuple(sorted({each.terms.listed_as, each.terms.answered_model} - {"", each.model}))
+        for each in used
+    }
+    unforeseen = tuple(
+        _named(snapshot, model, provider, really.get(model, ()))
+        for model, _, provider in charges
+        if model not in admitted
+    )
+    if not unforeseen:
         return tab
     plan = plan_for(snapshot, tab.caller, unforeseen, tab.kind, date.fromisoformat(tab.day))
     more = [
@@ -210,8 +216,9 @@ def is_turn(counter: Counter) -> bool:
     return counter.window is Window.IN_FLIGHT and counter.unit is not Unit.REQUESTS
 
 
-def _named(snapshot: Snapshot, name: str, provider: str = "") -> Model:
-    return Model(name, provider=provider, also=snapshot.catalog.resolve(name, (), provider).also)
+def _named(snapshot: Snapshot, name: str, provider: str = "", stands_for: tuple[str, ...] = ()) -> Model:
+    also = snapshot.catalog.resolve(name, stands_for, provider).also
+    return Model(name, provider=provider, also=also, is_stand_in=bool(stands_for))
 
 
 def _claim(bound: Bound, models: Sequence[Model], day: date) -> Claim:

@@ -45,7 +45,7 @@ class RecordKey(NamedTuple):
     def of(cls, tab: Tab, model: str, provider: str = "") -> "RecordKey":
         """Names of the greatest length, outside ASCII, are together more than PostgreSQL can index."""
         tags = tab.tags
-        for each in tab.models:
+        for each in tab.models + tab.unforeseen:
             if each.is_stand_in and each.name == model:
                 # As many whole names as fit.
                 names = "\t".join((*each.also, "")).encode()[:_LONGEST_ROW_BYTES].rpartition(b"\t")[0]

@@ -71,7 +71,7 @@ class OpenCalls:
             self.signer.check_settled(ticket_id, moment)
             return None
         charges = charges_for(ticket.tab.models, ticket.estimates, used, guessed, pricing)
-        tab = self._tab_for(snapshot, ticket_id, ticket.tab, charges) if len(used) > 1 else ticket.tab
+        tab = self._tab_for(snapshot, ticket_id, ticket.tab, charges, used) if len(used) > 1 else ticket.tab
         books.settle(ticket_id, charges, reference)
         self._charge(tab, ticket if was_open else None, charges, moment)
         if drawn := self._drawn.pop(ticket_id, None):
@@ -100,7 +100,7 @@ class OpenCalls:
         ticket = self.open_ticket(ticket_id)
         charges = charges_for(ticket.tab.models, ticket.estimates, so_far, True, pricing) if so_far else ()
         if len(so_far) > 1:
-            self._tab_for(snapshot, ticket_id, ticket.tab, charges)
+            self._tab_for(snapshot, ticket_id, ticket.tab, charges, so_far)
         self._books.extend(ticket_id, now.monotonic, charges)
         return self._books.tickets[ticket_id]
 
@@ -175,8 +175,10 @@ class OpenCalls:
             drawn[at] = claim, gauge, claim.amount(tab.models, estimates)
             self._refund(claim, amount - drawn[at][2], now)
 
-    def _tab_for(self, snapshot: Snapshot, ticket_id: str, tab: Tab, charges: tuple[Charge, ...]) -> Tab:
-        if (wider := widened(snapshot, tab, charges)) is not tab:
+    def _tab_for(
+        self, snapshot: Snapshot, ticket_id: str, tab: Tab, charges: tuple[Charge, ...], used: Sequence[Usage]
+    ) -> Tab:
+        if (wider := widened(snapshot, tab, charges, used)) is not tab:
             self._books.widen(ticket_id, wider)
         return wider
 

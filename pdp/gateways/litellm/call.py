@@ -73,7 +73,7 @@ class LiteLLMCall:
         self._admitted: list[str] = []
         self._admitting: asyncio.Task[Admission] | None = None
         self._ticket = ""
-        self._api, self._traceparent = request.route.api, request.traceparent
+        self._api, self._trace = request.route.api, request.trace
         # Whether a limit could refuse the call more, so that only the sidecar can say if it may go on.
         self._is_capped = False
         self._follower = Follower(self._life, self._extend, self._stop, time.monotonic)
@@ -216,7 +216,9 @@ class LiteLLMCall:
                 credential=credential,
                 want_limits=True,
                 trace_id=trace_id,
-                traceparent=self._traceparent,
+                traceparent=self._trace.parent,
+                tracestate=self._trace.state,
+                operation=self._trace.operation,
             )
             self._ticket = admission.ticket or self._ticket
             return admission
@@ -283,18 +285,24 @@ class LiteLLMCall:
             log.warning(UNREAD_USAGE, self._life.model, fault)
         used = arguments_for(shares, self._team_id, outcome.deployment)
         if self._exchange and self._exchange.side_calls:
-            used["other_models"] += usages_of(self._exchange.side_calls, self._team_id)
-            self._ticket = self._ticket or await self._ticket_for_side_calls()
+            side_calls = usages_of(self._exchange.side_calls, self._team_id)
+            # They were billed even if the request was then refused, and a later Correct must not replace them.
+            if (reference or not self._ticket) and (own := await self._ticket_for_side_calls()):
+                await self._sidecar.client.settle_quietly(
+                    ticket=own, tokens=0, micro_usd=0, other_models=side_calls
+                )
+            else:
+                used["other_models"] += side_calls
         await self._sidecar.client.settle_quietly(
             ticket=self._ticket,
             estimated=estimated,
             reported=reported,
             reference=reference and providers_id(reference),
+            error_type=outcome.error_type,
             **used,
         )
 
     async def _ticket_for_side_calls(self) -> str:
-        """They were billed although the request was then refused, as when a classifier chose a forbidden model."""
         with suppress(Error):
             return (
                 await self._sidecar.client.admit(**self.caller._asdict(), model=self._requested, free=True)

@@ -78,9 +78,11 @@ def arguments_for(shares: Sequence[ModelShare], team_id: str | None, deployment:
 
 def usages_of(side_calls: SideCalls, team_id: str | None) -> list[ModelUsage]:
     usages = []
-    for (model, deployment, provider), share in side_calls.shares():
+    for (model, deployment, provider, answered), share in side_calls.shares():
         terms = deployments_of(model, team_id).terms.get(deployment) if deployment else None
-        usages.append(ModelUsage(model, **share.usage(), **terms or {"provider": provider}))
+        usages.append(
+            ModelUsage(model, answered_model=answered, **share.usage(), **terms or {"provider": provider})
+        )
     return usages
 
 

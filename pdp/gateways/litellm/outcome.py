@@ -102,6 +102,12 @@ class Outcome:
         return self.answer.final or not (self.answer.begun and self._route.kind is Kind.GENERATION)
 
     @property
+    def error_type(self) -> str:
+        if self.failure is None:
+            return self.answer.error_type
+        return str(getattr(self.failure, "status_code", None) or type(self.failure).__name__)
+
+    @property
     def is_free(self) -> bool:
         """It came from LiteLLM's cache, or the provider never began an answer."""
         if self.life.sent_at is None or self.record.get("cache_hit"):

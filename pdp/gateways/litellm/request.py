@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pdp.formats.prompts import Prompt
 from pdp.formats.routes import Kind, Route, route_of
+from pdp.formats.traces import Trace, trace_of
 from pdp.gateways.litellm.proxy import providers_id, router, unaliased
 from pdp.gateways.litellm.sidecar import forbidden
 
@@ -51,7 +52,6 @@ _NOT_IN_EXTRA_BODY = {
     *("model", "messages", "input", "prompt", "system", "tools", "stream", "stream_options"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of"),
 }
-_LONGEST_TRACEPARENT = 128
 _NOT_SENT_ON = ("metadata", "litellm_metadata", "litellm_call_id", "extra_body")
 
 
@@ -60,7 +60,7 @@ class ProxyRequest(NamedTuple):
     model: str = ""
     prompt: Prompt = Prompt()
     streamed: bool = False
-    traceparent: str = ""
+    trace: Trace = Trace()
 
 
 def read_request(data: Mapping[str, Any], call_type: str) -> ProxyRequest:
@@ -93,9 +93,9 @@ def read_request(data: Mapping[str, Any], call_type: str) -> ProxyRequest:
     if prompt.unchecked:
         raise forbidden(prompt.unchecked)
     others = tuple(other._replace(name=unaliased(other.name)) for other in prompt.other_models)
-    parent = sent["headers"].get("traceparent", "")[:_LONGEST_TRACEPARENT]
+    trace = trace_of(sent["headers"], route.kind)
     streamed = data.get("stream") is True or call_type.endswith("_stream")
-    return ProxyRequest(route, unaliased(model), prompt._replace(other_models=others), streamed, parent)
+    return ProxyRequest(route, unaliased(model), prompt._replace(other_models=others), streamed, trace)
 
 
 def _check_fallbacks(entries: Any, groups: Container[str]) -> None:

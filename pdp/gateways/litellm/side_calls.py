@@ -14,6 +14,8 @@ class Served(NamedTuple):
     model: str
     deployment: str
     provider: str
+    # As its answer names it.
+    answered_model: str = ""
 
 
 class SideCalls:
@@ -29,6 +31,7 @@ class SideCalls:
         reader.read(response, answer := Answer())
         if answer.units and id not in self._ids:
             self._ids.add(id)
+            served = served._replace(answered_model=answer.model)
             self._used[served] = self._used.get(served, Units()) + answer.units
 
     def shares(self) -> Iterator[tuple[Served, ModelShare]]:

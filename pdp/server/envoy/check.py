@@ -20,7 +20,7 @@ from pdp.server.envoy.bodies import is_json
 from pdp.server.envoy.identity import Sources
 from pdp.server.envoy.reading_turns import ReadingTurns
 from pdp.server.envoy.refusals import refusal_for, refusal_of
-from pdp.server.envoy.request import RUNS_A_MODEL, Head, admit_request, headers_of, read_content
+from pdp.server.envoy.request import RUNS_A_MODEL, Head, admit_request, headers_of, provider_named, read_content
 from pdp.server.lanes import Lane
 from pdp.server.limits import LARGE_PROMPT_BYTES
 from pdp.server.metrics import Metrics
@@ -125,7 +125,9 @@ def read(request: Any, head: Head, caller: Caller, settings: Envoy) -> AdmitRequ
         if not body and headers.get("content-length", "0") != "0":
             raise Invalid("the gateway did not pass the body on: its ext_authz filter needs with_request_body")
         content = read_content(head, body)
-    return admit_request(head, caller, content, settings)
+    asked = admit_request(head, caller, content, settings)
+    asked.provider = provider_named(attributes.context_extensions, head, settings)
+    return asked
 
 
 def _allowed(head: Head) -> Any:

@@ -262,7 +262,7 @@ class _Exchange:
             a_slice, streamed = self._settings.default_output_tokens, is_streamed(target, content.fields)
             call = ModelCall(request.model, content.prompt, who, history, a_slice, streamed)
             request.ClearField("other_models")
-            request.MergeFrom(tickets.reserving(call.estimate(), self._credential, self._provider))
+            request.MergeFrom(tickets.reserving(call.estimate(), self._credential))
         admission = await self._admit(request)
         if not admission.allowed:
             if self._front and route.kind is Kind.GENERATION:
@@ -320,7 +320,7 @@ class _Exchange:
         return messages.proceed("response_headers", self._standing, resized)
 
     async def _admit(self, request: AdmitRequest) -> AdmitResponse:
-        metering = self._engine.metering
+        metering, request.provider = self._engine.metering, self._provider
         outcome = metering.Admit(request, method=_METHOD)
         if not isinstance(outcome, Future):
             return outcome

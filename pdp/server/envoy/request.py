@@ -10,6 +10,7 @@ from pdp.core.errors import Invalid
 from pdp.core.names import MAX_NAME, check_name, quoted
 from pdp.formats.prompts import Prompt
 from pdp.formats.routes import Api, Kind, Route, route_of
+from pdp.formats.traces import trace_of
 from pdp.server.envoy.bodies import expanded, fields_of
 from pdp.v1 import meter_pb2 as pb
 from pdp.v1.decision_pb2 import Caller
@@ -128,14 +129,12 @@ def read_content(head: Head, body: bytes) -> Content:
 
 def admit_request(head: Head, caller: Caller, content: Content | None, settings: Envoy) -> pb.AdmitRequest:
     """With no estimate. Without content, only suspension and a model in the path are checked."""
-    trace = head.headers.get("x-request-id", "")
+    trace_id = head.headers.get("x-request-id", "")
     request = pb.AdmitRequest(caller=caller, kind=pb.CALL_KIND_LOOKUP)
-    if trace.isascii() and trace.isprintable():
-        request.trace_id = trace[:MAX_NAME].strip()
-    if parent := head.headers.get("traceparent"):
-        request.trace.parent, request.trace.state = parent, head.headers.get("tracestate", "")
-    if head.route.kind is Kind.EMBEDDING:
-        request.trace.operation = "embeddings"
+    if trace_id.isascii() and trace_id.isprintable():
+        request.trace_id = trace_id[:MAX_NAME].strip()
+    if any(trace := trace_of(head.headers, head.route.kind)):
+        request.trace.parent, request.trace.state, request.trace.operation = trace
     if content and content.model is not None:
         request.model = check_name(content.model, "the model")
         request.kind = _CALL_KINDS.get(head.route.kind, pb.CALL_KIND_UNSPECIFIED)

@@ -48,13 +48,12 @@ def as_fields(shares: Sequence[ModelShare], own: str) -> dict[str, Any]:
     return {own: first.usage(), **first.terms(), "other_models": further}
 
 
-def reserving(reservation: Reservation, credential: str, provider: str) -> pb.AdmitRequest:
+def reserving(reservation: Reservation, credential: str) -> pb.AdmitRequest:
     """The part of an Admit that is about money and tokens."""
     fields = as_fields(reservation.shares, "estimate") | reservation.fields()
     return pb.AdmitRequest(
         **fields,
         credential=credential,
-        provider=provider,
         want_limits=True,
         lapse_after=Duration(seconds=LAPSE_AFTER_SECONDS),
     )
@@ -106,6 +105,7 @@ class OpenCall(UsageRelay):
         # When the call was sent, while only the body of Envoy's error can tell whether it reached the provider.
         self._sent_if_reset: float | None = None
         self._let_through = False
+        self._error_status = ""
         self._interrupt, self._notice = interrupt, False
         call.admitted(admission.output_tokens)
         self._follower = Follower(call, self._extend, self._stop_soon, self._now)
@@ -122,6 +122,7 @@ class OpenCall(UsageRelay):
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         if 200 <= status < 300:
             return super().begin(status, headers)
+        self._error_status = str(status)
         # A provider's own error is not billed. If Envoy gave up waiting, the work may have been done.
         is_envoys = "json" not in headers.get("content-type", "") and "x-envoy-upstream-service-time" not in headers
         if is_envoys and status in _BROKEN:
@@ -154,7 +155,9 @@ class OpenCall(UsageRelay):
         settlement = self._call.settlement(self._now())
         if settlement.fault:
             log.warning(UNREAD_USAGE, self._call.model, settlement.fault)
-        self._engine.metering.Settle(_settle_request(settlement, ticket))
+        request = _settle_request(settlement, ticket)
+        request.error_type = self._error_status or self.answer.error_type
+        self._engine.metering.Settle(request)
         return settlement
 
     @property

@@ -19,7 +19,7 @@ from harness.waiting import eventually
 from pdp.core.metering.claims import UNMETERED
 from pdp.engine.methods import awaited
 from tests.support.apis import RICH, most_written, refusal
-from tests.support.gateways import HAIKU, OPUS, Team
+from tests.support.gateways import GPT, HAIKU, OPUS, Team
 from tests.support.model_clients import prompt, send
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
@@ -168,6 +168,14 @@ def test_a_guardrails_calls_are_charged_with_the_request(gateway, when):
     assert team.send(CHAT, prompt("llama-3", user=f"judged {when}"))[0] == 200
     # The embedding costs less than a millionth of a dollar, which is rounded up.
     assert len(gateway.provider.calls) == 3 and gateway.charged(team) == 2 * COST + 1
+
+
+def test_a_guardrails_calls_stay_charged_when_a_background_response_is_corrected(gateway):
+    team = gateway.team(RICH)
+    queued = team.openai.responses.create(model=GPT, input="Hello", background=True, user="judged before")
+    eventually(lambda: gateway.ledger(team).estimated_micro_usd)
+    assert team.openai.responses.retrieve(queued.id).status == "completed"
+    eventually(lambda: gateway.charged(team) == 213 + COST + 1)
 
 
 def test_a_denied_model_its_aliases_and_near_misses_raise_permission_errors(gateway, api):
