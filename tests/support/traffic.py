@@ -13,7 +13,7 @@ import openai
 import pytest
 
 from demo.provider import MISSING, Script, Usage, cost
-from harness.policies import allow, concurrency, deny, quota, rate, usd
+from harness.policies import allow, concurrency, deny, policy, quota, rate, usd
 from harness.prompts import code
 from harness.waiting import eventually
 from tests.support import conversation
@@ -382,6 +382,21 @@ class AgentTraffic:
             list(MESSAGES.create(team, limit=64_000, stream=True))
         assert 750_000 <= gateway.charged(team) < 751_000
         assert gateway.provider.bill[0].usage.output < 1000
+
+    @pytest.mark.parametrize("cap", ["a session's", "added meanwhile"])
+    def test_a_stream_is_ended_by_any_hard_cap(self, gateway, cap):
+        whole_session = usd(0.3, per="session")
+        del whole_session["budget"]["period"]
+        team = gateway.team(whole_session) if cap == "a session's" else gateway.team()
+        pieces = ("word " * 500,) * 100
+        gateway.provider.script = Script(Usage(10, output=60_000), pieces=pieces, pace=0.05, hang="text")
+        stream = MESSAGES.create(team, limit=64_000, stream=True, extra_headers={"x-pdp-session": "run"})
+        if cap == "added meanwhile":
+            gateway.add_policies(policy(f"{team.name}-late", usd(0.3), team=team.name))
+        gateway.provider.release.set()
+        with pytest.raises(anthropic.APIError, match="budget"):
+            list(stream)
+        assert 0 < gateway.charged(team) <= 300_000
 
     def test_searches_end_when_they_have_spent_the_budget(self, gateway):
         team = gateway.team(usd(1))

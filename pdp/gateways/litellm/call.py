@@ -30,11 +30,13 @@ from pdp.gateways.litellm.proxy import current_exchange, providers_id
 from pdp.gateways.litellm.request import ProxyRequest
 from pdp.gateways.litellm.sidecar import Refusal, SidecarLink, log, require
 from pdp.v1.decision_pb2 import ON_EXCEEDED_BLOCK
-from pdp.v1.meter_pb2 import UNIT_MICRO_USD
+from pdp.v1.meter_pb2 import UNIT_MICRO_USD, WINDOW_IN_FLIGHT, WINDOW_MINUTE
 
 # For a call that runs on after its request, which nothing else would end if LiteLLM lost it.
 _LONGEST_DETACHED_SECONDS = 3600
 _RECORD_SECONDS = 10
+_NEVER_END_A_CALL = WINDOW_MINUTE, WINDOW_IN_FLIGHT
+_OUT_OF_ROOM = "budget_exceeded", "quota_exceeded", "limit_held"
 
 
 class LiteLLMCalls:
@@ -192,7 +194,8 @@ class LiteLLMCall:
             require(admission)
             self._life.admitted(admission.output_tokens)
             self._is_capped = any(
-                each.on_exceeded == ON_EXCEEDED_BLOCK and each.HasField("resets_at") for each in admission.limits
+                each.on_exceeded == ON_EXCEEDED_BLOCK and each.window not in _NEVER_END_A_CALL
+                for each in admission.limits
             )
         self._admitted = [own.model, *(other.model for other in others if other.fallback)]
         self._allowed.update(self._admitted)
@@ -239,6 +242,8 @@ class LiteLLMCall:
             return unchecked
         if admission:
             return admission.output_tokens
+        # A cap may have been added since the call began.
+        self._is_capped |= admission.reason in _OUT_OF_ROOM
         return Stop(admission.http_status, admission.reason, admission.message) if self._is_capped else unchecked
 
     async def _extend_or_admit(self, wanted: Reservation | None) -> Admission:
