@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-from pdp.core.access import Caller
+from pdp.core.access import Caller, identify
 from pdp.core.alerts import Alert
 from pdp.core.bounds import candidates_for
 from pdp.core.counters import ADJECTIVES, Counter, Unit, dollars
@@ -36,7 +36,7 @@ class RequestState(StrEnum):
 
 class BudgetRequest(NamedTuple):
     user: str
-    # With the user, they find the rule that sets the budget.
+    # With the user, they find the rule that sets the budget. The groups are spelled as they were sent.
     team: str
     groups: tuple[str, ...]
     counter: Counter
@@ -58,6 +58,9 @@ class BudgetRequest(NamedTuple):
     def description(self) -> str:
         """With no amount, since that of a shared budget would tell what others spend."""
         return f"{ADJECTIVES[self.counter.window]} budget for {self.counter.scope}"
+
+    def caller(self, snapshot: Snapshot) -> Caller:
+        return identify(snapshot, self.team, self.user, groups=self.groups)
 
     def is_seen_by(self, actor: Actor) -> bool:
         return actor.is_user(self.user) or actor.sees(self.team)
@@ -104,7 +107,9 @@ def grantable(
     if not (actor.super_admin or request.team in actor.leads):
         return Grantable(0, "only a lead of the person's team, or an admin, can approve it")
     override = newest_by_target(overrides, snapshot.catalog).get(request.counter)
-    if not (limit := override.value if override else _standing_limit(snapshot, request)):
+    if not (
+        limit := override.value if override else standing_limit(snapshot, request.caller(snapshot), request.counter)
+    ):
         return Grantable(0, "that budget no longer blocks, and approving would add a cap; decline it")
     if actor.super_admin:
         return Grantable(MOST_MICRO_USD, f"at most {dollars(MOST_MICRO_USD)} can be added at once", limit)
@@ -126,10 +131,11 @@ def grantable(
     return Grantable(max(allowed - given, 0), obstacle, limit)
 
 
-def _standing_limit(snapshot: Snapshot, request: BudgetRequest) -> int:
+def standing_limit(snapshot: Snapshot, caller: Caller, counter: Counter) -> int:
     """Without overrides. Zero if nothing blocks."""
-    caller = Caller(request.team, request.user, groups=request.groups, tags=request.counter.scope.tags)
-    candidates = candidates_for(snapshot, caller).get(Measure.of_counter(request.counter), ())
+    candidates = candidates_for(snapshot, caller._replace(tags=counter.scope.tags)).get(
+        Measure.of_counter(counter), ()
+    )
     limit = smallest_blocking(in_force([each for each in candidates if each.rank is not Rank.OVERRIDE]))
     return limit.value if limit else 0
 

@@ -1,6 +1,7 @@
 """Asking for more budget, and answering."""
 
 from functools import partial
+from operator import itemgetter
 
 from sqlalchemy import Connection
 
@@ -111,20 +112,24 @@ class RequestCalls(OwnCalls):
     def _request_of(self, request: pb.AskForMoreRequest, person: Person) -> BudgetRequest:
         amount, reason = _checked(request.micro_usd), asking.check_reason(request.reason)
         snapshot, named = self._state.holder.snapshot, asking.limit_in(request.limit)
-        for caller in map(partial(wire.caller_of, snapshot), self._callers_of(person, named)):
-            for counter, limit, _ in bounds_for(snapshot, caller, None):
-                if (
-                    limit
-                    and limit.blocks
-                    and asking.can_be_raised(counter)
-                    and asking.limit_query(counter) == named
-                ):
-                    scope = counter.scope
-                    if Subject(scope.team or "", scope.user or "", scope.group) in caller.inexact:
-                        raise Invalid("an approval could not raise it: your sign-in spells a name unlike the rules")
-                    until = period_of(counter.window, self._today).ends_at(snapshot.deployment.timezone)
-                    return BudgetRequest(person.user, caller.team, caller.groups, counter, amount, reason, until)
-        raise NotFound("that is not a budget that blocks your calls")
+        blocking = [
+            (limit.value, counter, sent)
+            for sent in self._callers_of(person, named)
+            for counter, limit, _ in bounds_for(snapshot, wire.caller_of(snapshot, sent), None)
+            if limit and limit.blocks and asking.can_be_raised(counter) and asking.limit_query(counter) == named
+        ]
+        if not blocking:
+            raise NotFound("that is not a budget that blocks your calls")
+        # An approval sets the budget for all of the person's keys, so it must start from the largest.
+        _, counter, sent = max(blocking, key=itemgetter(0))
+        caller, scope = wire.caller_of(snapshot, sent), counter.scope
+        groups = tuple(each for each in sent.groups if any(snapshot.groups.meant_by([each])))
+        until = period_of(counter.window, self._today).ends_at(snapshot.deployment.timezone)
+        draft = BudgetRequest(person.user, caller.team, groups, counter, amount, reason, until)
+        limits = {asking.standing_limit(snapshot, each, counter) for each in (caller, draft.caller(snapshot))}
+        if len(limits) > 1 or Subject(scope.team or "", scope.user or "", scope.group) in caller.inexact:
+            raise Invalid("an approval could not raise it: your sign-in spells a name unlike the rules")
+        return draft
 
     def _grantable(self, connection: Connection, asked: BudgetRequest, actor: Actor) -> Grantable:
         """By the database's overrides, which may be newer than this server's."""

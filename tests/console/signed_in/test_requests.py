@@ -120,6 +120,35 @@ def test_nobody_asks_for_a_raise_that_their_name_could_not_get(office, provider)
         ask(office.api_of("ana"), 1)
 
 
+ACROSS_TEAMS = "user=ana%40corp.example&period=month"
+WITH_A_GROUP = [
+    policy("all", usd(20, per="user", default=True), everyone=True),
+    policy("power", usd(5000, per="user"), group="power"),
+]
+
+
+@pytest.mark.parametrize(("group", "dollars"), [("/power", 5001), ("/power/interns", 21), ("Power", 21)])
+def test_an_approval_adds_to_the_budget_that_the_person_really_has(open_office, provider, group, dollars):
+    provider.change(ana=claims(ANA, "web", group))
+    office = open_office(policies=WITH_A_GROUP, groups={"power": {}})
+    answer = approve(office.api_of("lee"), ask(office.api_of("ana"), 1, ACROSS_TEAMS))
+    assert answer.limit_micro_usd == dollars * 10**6
+
+
+def test_a_team_in_another_case_is_not_granted_its_groups_budget(open_office, provider):
+    provider.change(ana=claims(ANA, "WEB"))
+    office = open_office(policies=WITH_A_GROUP, groups={"power": {"teams": ["web"]}})
+    with status("INVALID_ARGUMENT", "spells a name unlike the rules"):
+        ask(office.api_of("ana"), 1, ACROSS_TEAMS)
+
+
+def test_an_approval_never_lowers_the_budget_of_a_key(open_office):
+    office = open_office(policies=WITH_A_GROUP, groups={"power": {}})
+    office.admin.CreateKeys(keys_pb2.CreateKeysRequest(keys=[{"team": "web", "user": ANA, "groups": ["power"]}]))
+    answer = approve(office.api_of("lee"), ask(office.api_of("ana"), 50, ACROSS_TEAMS))
+    assert answer.limit_micro_usd == 5050 * 10**6
+
+
 def test_approving_never_adds_a_cap_that_the_policies_have_dropped(office, clock):
     number, before = ask(office.api_of("ana"), 1), office.app.state.holder.snapshot
     save(office.folder / "policies/p.yaml", policy("web", usd(1000), team="web"))
