@@ -10,7 +10,7 @@ from pdp.core.counters import Window
 from pdp.core.errors import Invalid
 from pdp.core.names import quoted, suggestion
 from pdp.core.periods import Period, period_of
-from pdp.core.tags import MAX_TAGS, TAG_PREFIX, Tags, check_tag_name
+from pdp.core.tags import MAX_TAGS, STANDS_FOR, TAG_PREFIX, Tags, check_tag_name
 
 COLUMNS = ("team", "user", "model", "provider", "key", "day")
 MAX_DAYS = 3660
@@ -110,7 +110,8 @@ def total(rows: Sequence[Row]) -> Row:
 def columns_of(names: Sequence[str], field: str) -> tuple[str, ...]:
     for index, name in enumerate(names):
         if name.startswith(TAG_PREFIX):
-            check_tag_name(name.removeprefix(TAG_PREFIX), f"a tag in {field}")
+            if name != TAG_PREFIX + STANDS_FOR:
+                check_tag_name(name.removeprefix(TAG_PREFIX), f"a tag in {field}")
         elif name not in COLUMNS:
             known = f"{', '.join(COLUMNS)} and tag:NAME"
             raise Invalid(f"{field} takes {known}, not {quoted(name)}{suggestion(name, COLUMNS)}")

@@ -909,7 +909,7 @@ class LimitStanding(_message.Message):
     def scope(self) -> Global___Scope: ...
     @_builtins.property
     def resets_at(self) -> _timestamp_pb2.Timestamp:
-        """Absent for rates and concurrency."""
+        """Absent for rates, concurrency and a whole session."""
 
     def __init__(
         self,

@@ -80,7 +80,9 @@ class UsageQuery(_message.Message):
     """The id of an API key."""
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of "team", "user", "model", "provider", "key", "day" and "tag:NAME". With none, there is one row."""
+        """Any of "team", "user", "model", "provider", "key", "day" and "tag:NAME". With none, there is one row.
+        "tag:(stands for)" gives the names that the gateway's name for a model stood for, with tabs between them.
+        """
 
     @_builtins.property
     def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...

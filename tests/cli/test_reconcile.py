@@ -8,7 +8,7 @@ from harness.policies import policy, usd
 from harness.sidecars import TOKEN
 from harness.waiting import FakeClock
 from pdp.v1.decision_pb2 import Caller
-from pdp.v1.meter_pb2 import AdmitRequest, SettleRequest, Usage
+from pdp.v1.meter_pb2 import AdmitRequest, Price, SettleRequest, Usage
 from tests.support.admin import pdp
 from tests.support.billing import ADMIN_KEY, BillingServer, Line
 
@@ -95,6 +95,15 @@ def test_traffic_that_went_round_the_gateway_is_named(books):
     assert books.causes() == (False, ["bypassed"])
     assert books.run().stdout.count("tokens that never passed the gateway") == 5
     assert books.run("--tolerance", "61%").returncode == 0
+
+
+def test_a_gateways_own_name_is_booked_as_the_model_that_it_stands_for(books):
+    client, served = books.sidecar.client, {"provider": books.provider, "price": Price(listed_as=books.model)}
+    names = {"smart": ["elsewhere/other", f"{books.provider}/{books.model}"]}
+    ticket = client.admit(team="ml", model="smart", stands_for=names, **served, **TOKENS).ticket
+    assert client.settle(ticket=ticket, **served, **TOKENS) and books.sidecar.app.state.meter.flush()
+    books.bill()
+    assert books.causes() == (True, [])
 
 
 def test_another_rate_is_named(books):

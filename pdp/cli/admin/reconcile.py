@@ -24,6 +24,7 @@ from pdp.core.periods import Period
 from pdp.core.providers import provider_of
 from pdp.core.reports import month_named
 from pdp.core.spellings import parts_of
+from pdp.core.tags import STANDS_FOR, TAG_PREFIX
 from pdp.v1 import reports_pb2 as pb
 from pdp.v1.fleet_pb2 import GetIdentityRequest
 
@@ -113,14 +114,19 @@ def _booked(
     billed = {row_of(place.model) for place in bill.micro_usd if place.model}
     served = upstream_of(provider, admin.settings.providers.get(provider, ProviderEntry())).models
     prefixes = tuple(entry[:-1] for entry in served if entry.endswith("*"))
-    query = pb.UsageQuery(by=["day", "model", "provider"], month=month.name, each_spelling=True)
+    query = pb.UsageQuery(
+        by=["day", "model", "provider", TAG_PREFIX + STANDS_FOR], month=month.name, each_spelling=True
+    )
     for response in admin.stream("ExportUsage", pb.ExportUsageRequest(query=query)):
         for row in (row for row in response.rows if not row.unattributed):
-            named, model = row.provider or parts_of(row.model).host, row_of(row.model)
+            # The bill does not know a gateway's own name for a model.
+            names = row.model, *row.tags.get(STANDS_FOR, "").split("\t")
+            name = next((each for each in names if each and row_of(each) in billed), row.model)
+            named, model = row.provider or parts_of(name).host, row_of(name)
             is_its = model in billed or model in served or model.startswith(prefixes)
             if named == provider_of(provider).name or (not named and is_its):
-                amounts = {name: getattr(row, name) for name in BOOKED_FIELDS}
-                yield DayAndModel(date.fromisoformat(row.day), row.model), amounts
+                amounts = {field: getattr(row, field) for field in BOOKED_FIELDS}
+                yield DayAndModel(date.fromisoformat(row.day), name), amounts
 
 
 def _is_utc(zone: ZoneInfo, month: Period) -> bool:

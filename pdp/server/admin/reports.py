@@ -10,7 +10,7 @@ from pdp.core.models import spellings_among
 from pdp.core.reports import Query, Row
 from pdp.core.roles import Actor
 from pdp.core.spreadsheet import UNATTRIBUTED
-from pdp.core.tags import TAG_PREFIX, check_declared, check_tags
+from pdp.core.tags import STANDS_FOR, TAG_PREFIX, check_declared, check_tags
 from pdp.server.admin.base import AdminCalls, for_viewers
 from pdp.server.admin.views import View, name_asked, teams_asked
 from pdp.store.reports import batches, recorded_models, recorded_tags
@@ -64,7 +64,7 @@ class ReportCalls(AdminCalls):
         )
         declared = self._state.holder.snapshot.tags.declared
         # A tag that the config has dropped can still be reported on.
-        if others := sorted({*asked.tag_names, *query.tags} - declared):
+        if others := sorted({*asked.tag_names, *query.tags} - declared - {STANDS_FOR}):
             check_declared(others, declared.union(self._database.read(recorded_tags)))
         if model is None:
             return asked
