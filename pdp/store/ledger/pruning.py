@@ -16,6 +16,7 @@ from pdp.store.ledger import sessions
 from pdp.store.ledger.naming import IS_A_TEAMS_MONEY, SESSION_PREFIX, is_lease_of_counter
 
 ROWS_A_BATCH = 1000
+_IS_A_TEAMS_DAY = tables.counters.c.whole_team.is_not(None) & (tables.counters.c.dimension == "tokens/day")
 # A journal can be adopted, and a background response corrected, for this long.
 MARK_DAYS = 35
 # After the end of its period.
@@ -40,10 +41,10 @@ def _expired(database: Database, today: date, now: float, retention_days: int) -
         return period_named(_WINDOWS[len(name)], name).end_day <= today - timedelta(days_ago)
 
     counters, leases = tables.counters, tables.leases
-    # The teams' months are kept for good, and with them what their closed leases were charged.
+    # The teams' totals are kept for good, and with them what their closed leases were charged.
     for name in _periods(database, counters.c.period):
         if ended(name, retention_days):
-            yield counters, (counters.c.period == name) & ~IS_A_TEAMS_MONEY
+            yield counters, (counters.c.period == name) & ~(IS_A_TEAMS_MONEY | _IS_A_TEAMS_DAY)
     for name in _periods(database, leases.c.period):
         if ended(name, _LEASE_DAYS):
             is_spend = leases.c.closed & exists().where(is_lease_of_counter())

@@ -143,7 +143,7 @@ def test_only_what_is_too_old_is_pruned_and_in_small_batches(fleet_under, store,
     assert rows_after(0) == [9, 5, 1, 1, 3]
     assert rows_after(40) == [6, 5, 1, 1, 0]
     assert rows_after(40) == [0, 5, 1, 1, 0]
-    assert rows_after(40) == [0, 2, 0, 0, 0]
+    assert rows_after(40) == [0, 3, 0, 0, 0]
     key = money(team="ml")
     assert store.read(lambda connection: balances.of(connection, [key]))[key].spent == 15
 
