@@ -28,7 +28,7 @@ def why(
     ] = None,
     tag: CallerTags = None,
     session: Annotated[str, Option(metavar="ID", help="The agent's session.")] = "",
-    provider: Annotated[str, Option(metavar="NAME", help="Who serves the model, for its price.")] = "",
+    provider: Annotated[str, Option(metavar="NAME", help="Who serves the model.")] = "",
     usd: Annotated[str | None, Option(metavar="DOLLARS", help="The call's estimated cost.")] = None,
     tokens: Annotated[str | None, Option(metavar="N", help="The call's estimated tokens.")] = None,
     credential: Annotated[str, Option(metavar="NAME", help="The provider credential, for usage caps.")] = "",

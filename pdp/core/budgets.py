@@ -60,7 +60,7 @@ class LimitsInForce:
         likeness = *ruled, team, user and True, group, models, tags, *counter[1:]
         if (bounds := self._found.get(likeness)) is None:
             bounds = self._found[likeness] = {None: (own := self._bound(caller, counter))}
-            unseen = self._unseen_groups if team is None and user is not None and not tags else ()
+            unseen = self._unseen_groups if (team is None or user == "") and user is not None and not tags else ()
             for bound in own, *(self._bound(caller._replace(groups=(each,)), counter) for each in unseen):
                 bounds.setdefault(bound.limit.value if bound and bound.limit else 0, bound)
         return bounds.get(last_metered, bounds[None])

@@ -91,18 +91,25 @@ def canonical_entries(entries: Sequence[str], catalog: Catalog) -> tuple[str, ..
         return ()
     listed = AllowList.of(entries, catalog)
     prefixes: list[str] = []
-    for prefix in sorted(listed.prefixes):
-        if not (prefixes and prefix.startswith(prefixes[-1])):
+    # mistral* does not cover all that mistral/* does, since only a slash names a provider.
+    for prefix in sorted(listed.prefixes, key=lambda each: ("/" in each, each)):
+        if not (prefixes and prefix.startswith(prefixes[-1]) and ("/" in prefix) == ("/" in prefixes[-1])):
             prefixes.append(prefix)
     patterns = Restriction.of([f"{prefix}*" for prefix in prefixes])
     by_mark = {mark_of(model): _plainly(model, catalog) for model in sorted(listed.models, reverse=True)}
     models = [
         model
         for mark, model in by_mark.items()
-        if not patterns.covers(resolved := NO_ALIASES.resolve(model))
-        if not any(wider != mark and wider in by_mark for wider in resolved.marks)
+        if not patterns.covers(_as_served(model))
+        if not any(wider != mark and wider in by_mark for wider in NO_ALIASES.resolve(model).marks)
     ]
     return tuple(sorted([*models, *patterns.entries]))
+
+
+def _as_served(entry: str) -> ResolvedModel:
+    """openai/gpt-5 also covers a plain gpt-5 that OpenAI serves, which o* does not."""
+    host, _, rest = entry.partition("/")
+    return NO_ALIASES.resolve(rest, (f"{host}/",)) if rest else NO_ALIASES.resolve(entry)
 
 
 def _plainly(entry: str, catalog: Catalog) -> str:

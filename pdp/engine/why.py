@@ -91,7 +91,9 @@ class Why:
         response = pb.ExplainCallerResponse(
             admission=meter_wire.admit_response(admission._replace(limits=()), snapshot),
             answer=_answer(trial, admission, _most(whole, bool(request.model)), list(some)),
-            access=access_message(snapshot, asked.caller, request.model, traced=True) if request.model else None,
+            access=access_message(snapshot, asked.caller, asked.models[0].restricted, traced=True)
+            if asked.models
+            else None,
             limits=[pb.Budget(standing=meter_wire.standing_message(each)) for each in admission.listed_limits],
             team=asked.caller.team,
             notes=_notes(trial, whole, sees),

@@ -3,7 +3,7 @@
 from datetime import UTC, timedelta
 from typing import Literal
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, exists, func, select
 
 from pdp.core.periods import day_of
 from pdp.store.tables import counters, database_now, usage_days, usage_records
@@ -18,6 +18,18 @@ def has_usage(connection: Connection, kind: Literal["team", "user", "model"], na
     # Spend that an operator has added has no records.
     in_totals = exists().where(counters.c.whole_team == name, counters.c.period >= since[:7])
     return bool(connection.scalar(select(found | in_totals if kind == "team" else found)))
+
+
+def in_another_case(connection: Connection, kind: Literal["team", "user"], name: str) -> str | None:
+    """How recent usage spells the name, if not as it is given."""
+    if has_usage(connection, kind, name):
+        return None
+    table, column = (
+        (usage_days, usage_days.c.team) if kind == "team" else (usage_records, usage_records.c.user_name)
+    )
+    alike = select(column).where(table.c.day >= _since(connection), func.lower(column) == func.lower(name))
+    found: str | None = connection.scalar(alike.limit(1))
+    return found
 
 
 def teams_of(connection: Connection, user: str) -> list[str]:

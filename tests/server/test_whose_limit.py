@@ -7,6 +7,8 @@ import pytest
 from harness.policies import allow, deny, policy, save, usd
 from harness.waiting import eventually
 from pdp.client import ModelUsage
+from pdp.v1.admin_pb2 import AddOverrideRequest
+from pdp.v1.reports_pb2 import ListBudgetsRequest
 from tests.support.authoring import pdp
 
 PROVIDERS = {
@@ -130,3 +132,57 @@ def test_callers_with_no_user_cannot_spend_what_another_teams_have(start):
     assert spend(client, 50, team="ops") and not spend(client, 1, team="ops")
     assert spend(client, 50, team="web", user="kim") and not spend(client, 1, team="ops", user="kim")
     assert "in rule all/r0" in pdp("why", "--server", sidecar.address, "--team", "web", "--usd", "1").out
+
+
+@pytest.mark.parametrize(
+    ("models", "model", "provider"),
+    [
+        (["mistral*", "mistral/*"], "codestral-latest", "mistral"),
+        (["o*", "openai/*"], "gpt-5", "openai"),
+        (["o*", "openai/gpt-5"], "gpt-5", "openai"),
+    ],
+)
+def test_a_shorter_prefix_does_not_take_a_hosts_entry_out_of_a_limit(start, models, model, provider):
+    client = start([policy("p", usd(1, models=models), team="ml")]).client
+    assert not spend(client, 5, team="ml", model=model, provider=provider)
+
+
+def test_a_fallback_with_names_of_its_own_is_not_taken_for_the_first_models_provider(start):
+    client = start([policy("p", deny("azure/gpt-5"), team="ml")]).client
+    call = {
+        "team": "ml",
+        "model": "gpt-4o",
+        "provider": "azure",
+        "other_models": [ModelUsage("big", fallback=True)],
+    }
+    assert client.admit(**call, stands_for={"big": ["openai/gpt-5", "gpt-5"]})
+    assert not client.admit(**call, stands_for={"big": ["openai/gpt-5", "azure/gpt-5"]})
+
+
+def test_why_shows_the_rule_that_binds_through_the_provider(start):
+    sidecar = start([policy("p", deny("azure/*"), team="ml")])
+    asked = "why", "--server", sidecar.address, "--team", "ml", "--model", "gpt-5", "--provider", "azure", "--json"
+    assert json.loads(pdp(*asked).out)["access"]["allowed"] is False
+
+
+def test_callers_with_no_user_are_listed_under_their_groups_budget(start):
+    everyone = policy("all", usd(20, per="user", default=True), everyone=True)
+    sidecar = start([everyone, policy("g", usd(5000, per="user"), group="power")], groups={"power": {}})
+    assert spend(sidecar.client, 300, team="web", groups=["power"]) and sidecar.app.state.meter.flush()
+    [budget] = sidecar.admin.ListBudgets(ListBudgetsRequest()).budgets
+    assert (budget.standing.value, budget.standing.used) == (5000 * 10**6, 300 * 10**6)
+
+
+@pytest.mark.parametrize("kind", ["team", "user"])
+@pytest.mark.parametrize("is_ruled", [False, True])
+def test_an_override_never_adds_a_second_spelling_of_a_name(start, database_url, kind, is_ruled):
+    named = [policy("q", allow("*"), **{kind: "bot"})] * is_ruled
+    sidecar = start([policy("p", usd(50, per=kind), everyone=True), *named], database=database_url)
+    caller = {"team": "ml", kind: "bot"}
+    assert spend(sidecar.client, 40, **caller) and sidecar.app.state.meter.flush()
+    refused = sidecar.cli("overrides", "add", f"--{kind}=Bot", "--budget-usd=45", "--until=1h")
+    assert refused.returncode == 2 and f"is known as {kind} 'bot'" in refused.stderr
+    assert not spend(sidecar.client, 20, **caller)
+    sidecar.admin.AddOverride(AddOverrideRequest(scope={kind: "Bot"}, suspended=True, until="1h"))
+    assert sidecar.cli("overrides", "add", f"--{kind}=bot", "--rpm=10", "--until=1h").returncode == 0
+    assert sidecar.client.admit(model="gpt-5", **caller).http_status == 403

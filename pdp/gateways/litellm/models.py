@@ -105,16 +105,28 @@ def _deployments_of(name: str, team_id: str | None, _period: float) -> Deploymen
         frozenset(map(credential_of, deployments)),
         any(each["litellm_params"]["model"].startswith("auto_router/") for each in deployments)
         or (not deployments and router().has_model_id(name)),
-        tuple(sorted({other for each in deployments for other in _names_of(each)} - {name})),
+        tuple(
+            sorted(
+                {
+                    other
+                    for each in deployments
+                    for other in _names_of(each, infos[each["model_info"]["id"]].provider)
+                }
+                - {name}
+            )
+        ),
     )
 
 
-def _names_of(deployment: Mapping[str, Any]) -> Iterator[str]:
+def _names_of(deployment: Mapping[str, Any], provider: str) -> Iterator[str]:
     """On Azure the model is a deployment's own name, and only `base_model` says what runs there."""
     own = {**deployment["model_info"], **deployment["litellm_params"]}
     for name in filter(None, (own["model"], own.get("base_model"))):
         if not name.startswith("auto_router/"):
             yield name
+            # Admit names no provider for a model that several serve, and a rule on azure/gpt-5 must still bind.
+            if provider and not name.startswith(f"{provider}/"):
+                yield f"{provider}/{name}"
 
 
 class _Deployment(NamedTuple):

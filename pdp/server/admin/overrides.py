@@ -19,7 +19,7 @@ from pdp.core.snapshot import why_idle
 from pdp.core.until import read_until
 from pdp.engine import meter_wire, wire
 from pdp.server.admin.base import AdminCalls, for_admins, for_viewers, page_of
-from pdp.server.admin.typos import likely_typos
+from pdp.server.admin.typos import as_known, likely_typos
 from pdp.store import overrides
 from pdp.store.ledger import totals
 from pdp.store.tables import database_now
@@ -33,6 +33,12 @@ class OverrideCalls(AdminCalls):
         draft, before = _override_of(request), self._state.holder.snapshot
         if why := why_idle(before, draft):
             raise Invalid(f"the override would have no effect: {why}")
+
+        # Under a second spelling, it would move the caller to new counters, or not replace an older override.
+        if (known := as_known(before, self._database, draft.scope)) != draft.scope:
+            if draft.unit:
+                raise Invalid(f"{draft.scope} is known as {known}: give it in that letter case")
+            draft = replace(draft, scope=known)
 
         def add(connection: Connection) -> Override:
             now = database_now(connection)

@@ -1,4 +1,4 @@
-"""Warnings about names that nothing knows. A change for a misspelled name is accepted, and binds nobody."""
+"""Names that nothing knows. A change for a misspelled name is accepted with a warning, and binds nobody."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,6 +11,7 @@ from pdp.core.advice import named_in_files
 from pdp.core.counters import Scope
 from pdp.core.errors import Unavailable
 from pdp.core.names import quoted, suggestion
+from pdp.core.people import KnownNames
 from pdp.core.snapshot import Snapshot
 from pdp.store import seen
 from pdp.store.database import Database
@@ -37,6 +38,23 @@ def likely_typos(snapshot: Snapshot, database: Database, scope: Scope) -> Iterat
                 others = {*known, *database.read(partial(_used_lately, kind=kind, team=scope.team))}
                 nearest = suggestion(name, sorted(others)) if len(others) <= _MAX_COMPARISONS else ""
                 yield f"no policy, config entry or recent usage knows {kind} {quoted(name)}{nearest}"
+
+
+def as_known(snapshot: Snapshot, database: Database, scope: Scope) -> Scope:
+    """With its team and user in the letter case that the rules, or else recent calls, give them."""
+
+    def spelling(kind: Literal["team", "user"], name: str | None, known: KnownNames) -> str | None:
+        if not name or name in known or (kind == "user" and "@" in name):
+            return name
+        if (ruled := known.spelling(name)) != name:
+            return ruled
+        return database.read(partial(seen.in_another_case, kind=kind, name=name)) or name
+
+    team, user = (
+        spelling("team", scope.team, snapshot.team_names),
+        spelling("user", scope.user, snapshot.user_names),
+    )
+    return scope._replace(team=team, user=user)
 
 
 def _used_lately(connection: Connection, kind: str, team: str | None) -> list[str]:

@@ -139,6 +139,14 @@ def configure(provider, unreachable):
             ("on-claude-then-api", more[SONNET], "max"),
         )
     ]
+    config["model_list"] += [
+        {"model_name": "at-two-hosts", "litellm_params": more[GPT]},
+        {
+            "model_name": "at-two-hosts",
+            "litellm_params": {**openai, "model": "azure/dep1"},
+            "model_info": {"base_model": GPT},
+        },
+    ]
     settings = config["litellm_settings"]
     settings |= {"cache": True, "cache_params": {"type": "local", "mode": "default_off"}}
     settings["callbacks"].append("probe.callback")

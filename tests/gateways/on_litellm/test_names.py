@@ -4,7 +4,7 @@ import pytest
 
 from demo.provider import Script, Usage
 from harness.policies import allow, deny, usd
-from tests.support.gateways import HAIKU, SONNET
+from tests.support.gateways import GPT, HAIKU, SONNET
 from tests.support.model_clients import prompt, send
 
 CHAT = "/v1/chat/completions"
@@ -20,6 +20,12 @@ def test_a_deny_binds_a_name_that_stands_for_its_model(gateway):
     assert {"bedrock-haiku", "on-two", "llama-gpt"} & {each.id for each in team.openai.models.list()} == {
         "llama-gpt"
     }
+
+
+def test_a_deny_of_one_hosts_model_binds_a_name_that_several_hosts_serve(gateway):
+    team = gateway.team(deny(f"azure/{GPT}"))
+    assert [team.send(CHAT, prompt(model))[0] for model in ("at-two-hosts", GPT)] == [403, 200]
+    assert {"at-two-hosts", GPT} & {each.id for each in team.openai.models.list()} == {GPT}
 
 
 def test_an_allow_of_the_model_does_not_grant_the_name(gateway):
