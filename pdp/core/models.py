@@ -100,8 +100,8 @@ def canonical_entries(entries: Sequence[str], catalog: Catalog) -> tuple[str, ..
     models = [
         model
         for mark, model in by_mark.items()
-        if not patterns.covers(_as_served(model))
-        if not any(wider != mark and wider in by_mark for wider in NO_ALIASES.resolve(model).marks)
+        if not (patterns.covers(resolved := NO_ALIASES.resolve(model)) and patterns.covers(_as_served(model)))
+        if not any(wider != mark and wider in by_mark for wider in resolved.marks)
     ]
     return tuple(sorted([*models, *patterns.entries]))
 

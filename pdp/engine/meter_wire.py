@@ -240,8 +240,8 @@ def _outline(snapshot: Snapshot, request: pb.AdmitRequest) -> Outline:
     stands_for = {catalog.unaliased(name): tuple(told[name].models) for name in told}
     models, free, unpriced = [], request.free, request.unpriced and not request.free
     for at, (name, _, (provider, *_)) in enumerate(served):
-        # A further model has the first one's provider only for want of anything known about it.
-        host = "" if at > 0 and name in stands_for and not others[at - 1].provider else provider
+        is_elsewhere = at > 0 and not others[at - 1].provider and "/" in "".join(stands_for.get(name, ()))
+        host = "" if is_elsewhere else provider
         also = catalog.requested(name, stands_for.get(name, ()), "model", host).also
         fallback = at > 0 and others[at - 1].fallback
         models.append(Model(name, None, free, unpriced, fallback, provider, also, name in stands_for))

@@ -312,7 +312,9 @@ class ModelUsage(_message.Message):
     fallback: _builtins.bool
     """In Admit: it runs in place of the request's model, not beside it, so only the dearer is reserved."""
     provider: _builtins.str
-    """As in AdmitRequest. An empty provider or region is that of the request's own model."""
+    """As in AdmitRequest. An empty provider or region is that of the request's own model. Rules
+    take the hosts in the model's `stands_for`, if it has any, in place of that provider.
+    """
     region: _builtins.str
     answered_model: _builtins.str
     """As in SettleRequest."""

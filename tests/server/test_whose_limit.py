@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import yaml
 
 from harness.policies import allow, deny, policy, save, usd
 from harness.waiting import eventually
 from pdp.client import ModelUsage
+from pdp.units import Units
 from pdp.v1.admin_pb2 import AddOverrideRequest
 from pdp.v1.reports_pb2 import ListBudgetsRequest
 from tests.support.authoring import pdp
@@ -140,6 +142,7 @@ def test_callers_with_no_user_cannot_spend_what_another_teams_have(start):
         (["mistral*", "mistral/*"], "codestral-latest", "mistral"),
         (["o*", "openai/*"], "gpt-5", "openai"),
         (["o*", "openai/gpt-5"], "gpt-5", "openai"),
+        (["anthropic/*", "openrouter/anthropic/claude-opus-4-5"], "openrouter/anthropic/claude-opus-4-5", ""),
     ],
 )
 def test_a_shorter_prefix_does_not_take_a_hosts_entry_out_of_a_limit(start, models, model, provider):
@@ -157,6 +160,7 @@ def test_a_fallback_with_names_of_its_own_is_not_taken_for_the_first_models_prov
     }
     assert client.admit(**call, stands_for={"big": ["openai/gpt-5", "gpt-5"]})
     assert not client.admit(**call, stands_for={"big": ["openai/gpt-5", "azure/gpt-5"]})
+    assert not client.admit(**call, stands_for={"big": ["gpt-5"]})
 
 
 def test_why_shows_the_rule_that_binds_through_the_provider(start):
@@ -186,3 +190,52 @@ def test_an_override_never_adds_a_second_spelling_of_a_name(start, database_url,
     sidecar.admin.AddOverride(AddOverrideRequest(scope={kind: "Bot"}, suspended=True, until="1h"))
     assert sidecar.cli("overrides", "add", f"--{kind}=bot", "--rpm=10", "--until=1h").returncode == 0
     assert sidecar.client.admit(model="gpt-5", **caller).http_status == 403
+
+
+def used_by(sidecar, **call):
+    assert sidecar.app.state.meter.flush()
+    return [
+        each.used / 10**6 for each in sidecar.client.standing(**{"team": "ml", "model": "gpt-5", **call}).limits
+    ]
+
+
+def estimated(sidecar, dollars, **call):
+    ticket = sidecar.client.admit(team="ml", model="gpt-5", micro_usd=dollars * 10**6, **call).ticket
+    sidecar.client.settle(ticket=ticket, micro_usd=dollars * 10**6, estimated=True, reference="later")
+    assert sidecar.app.state.meter.flush()
+
+
+def test_a_member_who_joins_at_a_restart_brings_no_earlier_spend(start, tmp_path):
+    pool = [policy("g", usd(50, per="all"), group="g")]
+    config = {"database": f"sqlite:///{tmp_path}/pdp.db", "stateDir": str(tmp_path / "kept")}
+    before = start(pool, groups={"g": {"users": ["lee"]}}, **config)
+    assert spend(before.client, 1, team="ml", user="lee") and spend(before.client, 80, team="ml", user="kim")
+    estimated(before, 1, user="kim")
+    before.stop()
+    after = start(pool, groups={"g": {"users": ["lee", "kim"]}}, **config)
+    assert after.client.correct(reference="later", micro_usd=10**6)
+    assert used_by(after, user="lee") == [1] and spend(after.client, 1, team="ml", user="lee")
+
+
+def test_a_correction_reaches_the_new_budget_of_a_group_that_has_gained_a_member(start):
+    sidecar = start([policy("p", allow("*"), team="ml")], groups={"g": {"users": ["kim"]}})
+    estimated(sidecar, 40, user="kim")
+    config = yaml.safe_load((sidecar.folder / "pdp.yaml").read_text())
+    save(sidecar.folder / "pdp.yaml", config | {"groups": {"g": {"users": ["kim", "lee"]}}})
+    save(sidecar.folder / "policies" / "late.yaml", policy("g", usd(50, per="all"), group="g"))
+    eventually(lambda: used_by(sidecar, user="lee"))
+    assert spend(sidecar.client, 1, team="ml", user="kim") and used_by(sidecar, user="kim") == [41]
+    assert sidecar.client.correct(reference="later", micro_usd=10**6)
+    eventually(lambda: used_by(sidecar, user="kim") == [2])
+
+
+def test_a_call_that_lapses_after_its_model_reported_usage_is_not_charged_to_a_fallback(start, clock):
+    prices = {"a": {"price": {"input": 3, "output": 0}}, "b": {"price": {"input": 5, "output": 0}}}
+    sidecar = start(
+        [policy("p", usd(50, models=["a"]), usd(50, models=["b"]), team="ml")], models=prices, clock=clock
+    )
+    call = {"input_tokens": 10**6, "other_models": [ModelUsage("b", fallback=True, input_tokens=10**6)]}
+    ticket = sidecar.client.admit(team="ml", model="a", lapse_after=5, **call).ticket
+    assert sidecar.client.extend(ticket=ticket, reported=Units(input_tokens=10**6), **call)
+    clock.advance(6)
+    eventually(lambda: [used_by(sidecar, model=model) for model in "ab"] == [[3], [0]])

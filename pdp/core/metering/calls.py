@@ -182,6 +182,8 @@ class Tab:
     # Models that ran although Admit was not told of them.
     unforeseen: tuple[Model, ...] = ()
     session: str = ""
+    # The groups that the config put the caller in then.
+    listed_in: tuple[str, ...] = ()
     # Each key's place in `Estimate.shares`. None if a key may count only some of the call's models.
     _places: tuple[int, ...] | None = field(init=False, repr=False)
     # A call for images or audio does not.

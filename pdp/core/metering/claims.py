@@ -173,6 +173,7 @@ def plan_for(snapshot: Snapshot, caller: Caller, models: tuple[Model, ...], kind
         caller.tags,
         inexact=tuple(caller.inexact),
         session=caller.session,
+        listed_in=tuple(sorted(each.group for each in snapshot.groups.of(caller.team, caller.user))),
     )
     unpriced = (
         (model.name, claim)

@@ -56,7 +56,11 @@ class LikelyShares:
         if not known:
             return charges_for(tab.models, likely, _NOTHING_KNOWN, False, Pricing())
         likely[0] = likely[0].at_least(known)
-        first, *others = charges_for(tab.models, likely, _NOTHING_KNOWN, False, Pricing())
+        # The first model has run, so no fallback has.
+        models, amounts = zip(
+            *(pair for pair in zip(tab.models, likely, strict=True) if not pair[0].fallback), strict=True
+        )
+        first, *others = charges_for(models, amounts, _NOTHING_KNOWN, False, Pricing())
         spend = first.spend._replace(
             estimated_micro_usd=max(0, first.spend.estimated_micro_usd - known.micro_usd),
             estimated_tokens=max(0, first.spend.estimated_tokens - known.counted),

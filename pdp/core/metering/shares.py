@@ -10,7 +10,7 @@ from pdp.core.limits import Limit
 from pdp.core.metering.account import Account
 from pdp.core.metering.batches import UsageKey
 from pdp.core.metering.books import Books
-from pdp.core.metering.calls import Key, Now, reservation
+from pdp.core.metering.calls import Key, Now, Tab, reservation
 from pdp.core.metering.claims import Claim, Plan, Planner
 from pdp.core.metering.fit import SOON_SECONDS, Figures
 from pdp.core.metering.ledger import COMPANY_MONTH, Balance, Batch, Counting, Grants, Renewal
@@ -58,10 +58,9 @@ class Shares:
         self._served_waiters = False
         # The last snapshot seen, and since when.
         self._snapshot_id, self._changed_at = "", -inf
-        # That snapshot's groups, and those whose members have changed. A new member's earlier calls do not count
-        # for the group, so they must not be taken for calls that its counter missed.
-        self._groups: Mapping[str, Group] = {}
-        self._regrouped: set[str] = set()
+        # That snapshot's groups, and the first members of those that have been declared since the start.
+        self._groups: Mapping[str, Group] | None = None
+        self._founders: dict[str, Group] = {}
 
     def due_at(self, waiting: Iterable[Key]) -> float:
         """When, on the monotonic clock, `renewal` next has something to send."""
@@ -134,9 +133,14 @@ class Shares:
         """For usage that goes into the records: the counters that are newer than its calls take it from there."""
         for entry in entries:
             for key in self._planner.missed_by(entry, snapshot, now.wall):
-                if key.counter.scope.group not in self._regrouped:
+                if self._counts_for(entry.tab, key.counter.scope.group):
                     self.account(key, now.monotonic).checks.missed()
                     self.schedule.ask([key], now.monotonic)
+
+    def _counts_for(self, tab: Tab, group: str) -> bool:
+        """The earlier calls of a member who has joined since do not count for the group."""
+        users, teams = self._founders.get(group, Group())
+        return group in ("", *tab.groups, *tab.listed_in) or tab.user in users or tab.team in teams
 
     def give_all_back(self, now: float) -> None:
         gauges: list[Gauge] = [*self.accounts.values(), *self.slices.values()]
@@ -157,7 +161,8 @@ class Shares:
         if snapshot.id != self._snapshot_id:
             self._snapshot_id, self._changed_at = snapshot.id, moment
             before, self._groups = self._groups, snapshot.groups.declared
-            self._regrouped |= {name for name, group in self._groups.items() if before.get(name, group) != group}
+            if before is not None:
+                self._founders |= {name: group for name, group in self._groups.items() if name not in before}
             if self._books.unsent:  # A new limit counts it only once it is in the records.
                 schedule.ask((), moment)
         if moment < self.due_at(waiting):
