@@ -7,6 +7,7 @@ while a file is known to be open for writing. Otherwise a change waits, from the
 |-------------------------|--------------------|-----------------|
 | Were renamed into place | Not at all         | STILL_SECONDS   |
 | Were written or deleted | STILL_SECONDS      | REMOVAL_SECONDS |
+| Are in a new folder     | REMOVAL_SECONDS    | REMOVAL_SECONDS |
 """
 
 from collections.abc import Callable
@@ -103,13 +104,15 @@ class Watcher:
         if not was_open:
             self._opened_at = now
         files, applied = found.identities, self._applied.identities
-        self._whole = applied.keys() <= files.keys() and all(
-            identity == applied.get(file) or self._writers.arrived_whole(file) for file, identity in files.items()
-        )
+        changed_files = [file for file, identity in files.items() if identity != applied.get(file)]
+        written = [file for file in changed_files if not self._writers.arrived_whole(file)]
+        self._whole = applied.keys() <= files.keys() and not written
         self._seen, self._moved_at = found, now
         self._load_at = now if self._whole else now + STILL_SECONDS
         # A change that was found by polling, with no notice from the kernel, may already be one poll old.
         self._removal_at = now + REMOVAL_SECONDS - (0 if heard else POLL_SECONDS)
+        if any(map(self._writers.arrived_unheard, written)):
+            self._load_at = self._removal_at
         return True
 
 

@@ -23,6 +23,8 @@ class _Location(NamedTuple):
     # With every link followed.
     path: str
     places: tuple[_Place, ...]
+    # Its folder was not watched while it was written, so it may still be open.
+    unheard: bool
 
 
 class Writers:
@@ -36,7 +38,8 @@ class Writers:
         self._watches: set[int] = set()
         # Written to, and not closed since.
         self._open: set[_Place] = set()
-        self._renamed: set[_Place] = set()
+        # Each with the file that it brought, once that is seen, since a later write may give no event.
+        self._renamed: dict[_Place, Identity | None] = {}
         # The cookie of the last rename of a file that was open.
         self._moving = 0
         self._heard = False
@@ -59,7 +62,7 @@ class Writers:
                 self._inotify.forget(watch)
             self._watches = watches
             self._open = {place for place in self._open if place[0] in watches}
-            self._renamed = {place for place in self._renamed if place[0] in watches}
+            self._renamed = {place: file for place, file in self._renamed.items() if place[0] in watches}
 
     def open_files(self) -> list[str]:
         with self._lock:
@@ -69,7 +72,14 @@ class Writers:
     def arrived_whole(self, file: str) -> bool:
         """Whether it was renamed into place, or a link was turned to it, and nothing has written to it since."""
         with self._lock:
-            return self._locations[file].places[0] in self._renamed
+            identity, _, (place, *_), _ = self._locations[file]
+            if self._renamed.get(place, identity) is None:
+                self._renamed[place] = identity
+            return self._renamed.get(place) == identity
+
+    def arrived_unheard(self, file: str) -> bool:
+        with self._lock:
+            return self._locations[file].unheard
 
     def take_heard(self) -> bool:
         """Whether an event has told of a change since this was last asked."""
@@ -99,8 +109,11 @@ class Writers:
         if named:
             places.append((self._inotify.watch(path), ""))
         if before and before.path != path:
-            self._renamed.add(places[0])
-        return _Location(identity, path, tuple(places))
+            self._renamed[places[0]] = identity
+        # A new link, such as a ConfigMap's new key, leads to a file that was there before it.
+        return _Location(
+            identity, path, tuple(places), places[0][0] not in self._watches and not os.path.islink(file)
+        )
 
     def _read_events(self) -> bool:
         """Returns whether one of them may have changed a policy file or the config."""
@@ -118,9 +131,9 @@ class Writers:
                 self._open.discard(place)
             relevant = place in self._files or is_policy_name(name) or name == _CONFIG_MAP_LINK
             if kind & inotify.MOVED_TO and relevant:
-                self._renamed.add(place)
+                self._renamed[place] = None
             elif not kind & inotify.CLOSE_WRITE:
-                self._renamed.discard(place)
+                self._renamed.pop(place, None)
             matters |= relevant and not kind & inotify.MODIFY
         self._heard |= matters
         return matters

@@ -218,6 +218,31 @@ def test_a_writer_that_stalls_lifts_nothing_and_is_shown(capped, cut, before):
     assert capped.allows("large") and not capped.allows("small") and not capped.source.error
 
 
+def test_a_file_in_a_folder_that_was_just_replaced_gets_the_longest_wait(files):
+    files.settle()
+    files.folder.rename(files.folder.with_name("old"))
+    files.folder.mkdir()
+    files.file.write_text(yaml.safe_dump(only("large")))
+    files.after(1)
+    assert files.allows("small")
+    files.after(REMOVAL_SECONDS - 1)
+    assert files.allows("large")
+
+
+def test_an_earlier_rename_does_not_vouch_for_a_write_that_gives_no_event(files, tmp_path):
+    (other_name := tmp_path / "elsewhere/p.yaml").parent.mkdir()
+    save(other_name, only("first"))
+    os.link(other_name, files.folder / ".draft")
+    (files.folder / ".draft").replace(files.file)
+    files.after(0)
+    assert files.allows("first")
+    other_name.write_text(yaml.safe_dump(only("the-second")))
+    files.after(STILL_SECONDS / 2)
+    assert files.allows("first")
+    files.after(STILL_SECONDS)
+    assert files.allows("the-second")
+
+
 def test_a_config_that_is_being_written_is_not_read(files):
     text = files.config.read_text()
     files.config.write_text(text + "teams: {ml: {suspended: true}}\n")
