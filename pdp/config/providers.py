@@ -24,7 +24,7 @@ _OPENAI_MODELS = (
 )
 _MISTRAL_MODELS = "mistral-* ministral-* magistral-* codestral-* devstral-* pixtral-* voxtral-* open-mistral-*"
 # Each one's address, API and models.
-_WELL_KNOWN: dict[str, tuple[str, ApiName, str]] = {
+WELL_KNOWN: dict[str, tuple[str, ApiName, str]] = {
     "anthropic": ("https://api.anthropic.com", "anthropic", "claude-*"),
     "openai": ("https://api.openai.com", "openai", _OPENAI_MODELS),
     "google": ("https://generativelanguage.googleapis.com", "google", "gemini-* gemma-* imagen-* models/*"),
@@ -106,7 +106,7 @@ def routing_to(providers: Sequence[Upstream]) -> Routing:
 
 
 def upstream_of(name: str, entry: ProviderEntry, taken: Collection[str] = ()) -> Upstream:
-    url, api, defaults = _WELL_KNOWN.get(name, ("", "openai", ""))
+    url, api, defaults = WELL_KNOWN.get(name, ("", "openai", ""))
     models = entry.models or [model for model in defaults.split() if model not in taken]
     apis = tuple(dict.fromkeys(entry.api or [api]))
     return Upstream(name, entry.url or url, apis, tuple(models), entry.key_env, entry.ca_file)
@@ -117,9 +117,9 @@ def provider_faults(providers: Mapping[str, ProviderEntry]) -> Iterator[tuple[Fi
     for upstream in upstreams(providers):
         name, entry = upstream.name, providers[upstream.name]
         place = ("providers", name)
-        if name not in _WELL_KNOWN:
+        if name not in WELL_KNOWN:
             if lacking := [field for field in ("url", "api", "models") if not getattr(entry, field)]:
-                hint = suggestion(name, _WELL_KNOWN)
+                hint = suggestion(name, WELL_KNOWN)
                 yield place, f"is not a well-known provider, so it needs {' and '.join(lacking)}{hint}"
         elif not (entry.key_env or entry.url):
             yield place, "needs keyEnv, the variable that holds its key"

@@ -213,6 +213,18 @@ def test_a_model_that_is_not_served_on_the_path_gets_a_400_that_says_so(gateway,
     assert words in answer.sentence
 
 
+def test_a_name_that_begins_with_a_provider_of_ones_own_does_not_go_to_a_router(tmp_path):
+    with Provider() as router:
+        ours = {"url": router.url, "api": "openai", "models": ["llama-*"]}
+        providers = {"ours": ours, "openai": {"url": router.url}, "openrouter": {"url": router.url}}
+        policies = [policy("web", allow("ours/*", "openai/*"), team="web")]
+        with GatewayProcess(write_gateway_setup(tmp_path, "", policies, providers=providers)) as gateway:
+            key = bearer(gateway.key(team="web"))
+            refused = call(gateway.url, key, "ours/llama-3")
+            assert (refused.status, router.calls) == (400, []) and "such as 'llama-3'" in refused.sentence
+            assert call(gateway.url, key, f"openai/{GPT}").status == 200
+
+
 def test_a_client_cannot_make_envoy_send_its_call_twice(gateway, kim, received):
     retries = {"x-envoy-retry-on": "5xx", "x-envoy-max-retries": "3"}
     assert call(gateway.url, bearer(kim) | retries, "llama-broken").status == 500

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pdp.config.providers import ApiName, Upstream, routing_to
+from pdp.config.providers import WELL_KNOWN, ApiName, Upstream, routing_to
 from pdp.core.catalog import ResolvedModel
 from pdp.core.names import quoted
 from pdp.formats.routes import Api, Kind
@@ -61,6 +61,13 @@ class ProviderTable:
         api, path = _placed(head)
         if (provider := self.provider_of(name, model)) is None:
             raise BadRequest(f"no provider of this gateway serves the model {quoted(name)}")
+        # An allow of ours/* must not let a prompt out to a router. Routers do have names such as openai/gpt-5.
+        host, slash, rest = model.partition("/")
+        is_ours = slash and host in self._named and host not in WELL_KNOWN and host != provider.name
+        if is_ours and provider.models == ("*",):
+            raise BadRequest(
+                f"the provider {quoted(host)} takes its models by their own names, such as {quoted(rest)}"
+            )
         if found := _destination(provider, api, path):
             return found
         served = " and ".join(_API_WORDS[each] for each in provider.apis)
