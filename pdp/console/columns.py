@@ -70,7 +70,7 @@ def spend() -> Column[Any]:
     return Column("usd", "Spend", lambda row: usd(row.micro_usd), show, "number")
 
 
-def budget(key: str, limits: Mapping[str, LimitView]) -> list[Column[Any]]:
+def budget(key: str, limits: Mapping[str, LimitView], heading: str = "Budget") -> list[Column[Any]]:
     """Each row's monthly budget, found under its `key`. With no budgets, no columns."""
 
     def column(
@@ -84,9 +84,7 @@ def budget(key: str, limits: Mapping[str, LimitView]) -> list[Column[Any]]:
         return Column(name, title, read(value, None), read(show, ""), style)
 
     columns = [
-        column(
-            "budget_usd", "Budget", lambda limit: usd(limit.standing.value), attrgetter("value"), "number minor"
-        ),
+        column("budget_usd", heading, lambda limit: usd(limit.standing.value), attrgetter("value"), "number minor"),
         column("used_percent", "Used", attrgetter("used_percent"), LimitView.gauge, "number wide"),
         column("runs_out_on", "Outlook", attrgetter("runs_out_on"), outlook, "short minor"),
     ]

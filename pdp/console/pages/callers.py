@@ -1,6 +1,6 @@
 """A team's page and a person's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -31,7 +31,7 @@ def team(source: Source) -> Page:
     people_columns = [
         columns.name("user", "Person", lambda row: links.person_link(name, row.user), "name"),
         *columns.amounts(),
-        *columns.budget("user", by_person),
+        *columns.budget("user", by_person, "Budget in team"),
     ]
     people = Table(
         "people", "People", people_columns, source.usage(["user"], spending.month, name), "No usage.", "-usd"
@@ -62,15 +62,30 @@ def person(source: Source) -> Page:
     )
     rows = source.usage(["team"], spending.month, user=user)
     teams = Table("teams", "In every team", [team_column, *columns.amounts()], rows, "No usage.", "-usd")
-    budgets = (
-        explanation.limits if explanation and spending.is_current else source.budgets(spending.month, team, user)
-    )
+    if explanation and spending.is_current:
+        budgets = _as_metered(explanation.limits, source.budgets(spending.month, user=user))
+    else:
+        budgets = source.budgets(spending.month, team, user)
     return _page(source, team, user, spending, teams, explanation, _limits(source, budgets))
 
 
 def unknown_team(source: Source, name: str) -> NotFound:
     known = (row.team for row in source.usage(["team"], month_asked(source)))
     return NotFound(f"no policy, record or usage names a team {quoted(name)}{suggestion(name, known)}")
+
+
+def _as_metered(asked: Sequence[Budget], in_use: Iterable[Budget]) -> list[Budget]:
+    """A person's own budget may come from a group that only their calls reveal, and that no question here has."""
+    sources = {each.standing.source for each in asked}
+    unseen = [
+        each for each in in_use if not each.standing.scope.HasField("team") and each.standing.source not in sources
+    ]
+    counters = list(map(_counter, unseen))
+    return [*unseen, *(each for each in asked if _counter(each) not in counters)]
+
+
+def _counter(budget: Budget) -> tuple[object, ...]:
+    return budget.standing.scope, budget.standing.unit, budget.standing.window
 
 
 def _is_personal(limit: LimitStanding) -> bool:

@@ -123,3 +123,11 @@ def test_a_leaver_whose_keys_are_revoked_is_signed_out_too(office, held):
     assert [key.id for key in office.admin.RevokeKeys(pb.RevokeKeysRequest(user=ANA)).keys] == made
     with status("UNAUTHENTICATED"):
         own_key(api)
+
+
+def test_a_persons_page_in_a_team_has_the_budget_of_a_group_that_their_calls_reveal(open_office):
+    policies = [policy("all", usd(30, per="user"), everyone=True), policy("g", usd(3, per="user"), group="agency")]
+    office = open_office(policies=policies, groups={"agency": {}})
+    assert office.admit(3 * 10**6, team="web", user="con", groups=["agency"]).allowed
+    page = words(office.browser_of("root").get("/person?team=web&user=con"))
+    assert "Left of the budget $0.00" in page and "$27.00" not in page
