@@ -88,10 +88,12 @@ class Metered(_Used):
     estimated: bool = False
     reference: str = ""
     reported: Units | None = None
+    error_type: str = ""
 
     def settlement(self) -> dict[str, Any]:
         """The arguments of `settle`."""
-        details = {name: getattr(self, name) for name in ("other_models", "estimated", "reference", "reported")}
+        names = "other_models", "estimated", "reference", "reported", "error_type"
+        details = {name: getattr(self, name) for name in names}
         return {"ticket": self.admission.ticket, **details, **self.terms(), **self.amounts()}
 
 

@@ -87,7 +87,7 @@ def test_every_field_of_the_api_can_be_sent(sidecar, connect):
     ) as usage:
         for name, value in {**amounts, **used, "estimated": True, "reference": "resp_1"}.items():
             setattr(usage, name, value)
-        usage.answered_model, usage.reported = "a", Units(input_tokens=1)
+        usage.answered_model, usage.reported, usage.error_type = "a", Units(input_tokens=1), "429"
         client.extend(
             ticket=usage.admission.ticket,
             other_models=used["other_models"],
