@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from datetime import date, timedelta, tzinfo
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from pdp.core.counters import Counter
 from pdp.core.limits import Limit
 from pdp.core.metering.ledger import SECONDS_A_DAY, Balance
 from pdp.core.periods import Period, day_of, midnight
-from pdp.core.rules import INT64_MAX
+from pdp.core.rules import INT64_MAX, Subject
 from pdp.core.snapshot import Snapshot
 
 # Before today, the days whose spend sets a forecast's pace.
@@ -52,18 +53,21 @@ class LimitsInForce:
     def on(self, counter: Counter, last_metered: int) -> Bound | None:
         """A user's limit may come from a group that only a call reveals. The value last metered tells which."""
         snapshot, (team, user, group, models, tags, _) = self.snapshot, counter.scope
-        caller = caller_in(counter.scope)
         # Most users have no rule of their own, and so share one answer.
-        ruled = [
-            s for s in limited_as(snapshot, caller)[0] if s in snapshot.limit_rules or s in snapshot.override_rules
-        ]
-        likeness = *ruled, team, user and True, group, models, tags, *counter[1:]
+        ruled = self._ruled(counter) if user in snapshot.user_names else None
+        likeness = ruled, team, user and True, group, models, tags, *counter[1:]
         if (bounds := self._found.get(likeness)) is None:
+            caller = caller_in(counter.scope)
             bounds = self._found[likeness] = {None: (own := self._bound(caller, counter))}
             unseen = self._unseen_groups if (team is None or user == "") and user is not None and not tags else ()
             for bound in own, *(self._bound(caller._replace(groups=(each,)), counter) for each in unseen):
                 bounds.setdefault(bound.limit.value if bound and bound.limit else 0, bound)
         return bounds.get(last_metered, bounds[None])
+
+    def _ruled(self, counter: Counter) -> tuple[Subject, ...]:
+        snapshot = self.snapshot
+        subjects, _ = limited_as(snapshot, caller_in(counter.scope))
+        return tuple(each for each in subjects if each in snapshot.limit_rules or each in snapshot.override_rules)
 
     def _bound(self, caller: Caller, counter: Counter) -> Bound | None:
         return next((bound for bound in bounds_for(self.snapshot, caller, None) if bound.counter == counter), None)
@@ -87,8 +91,12 @@ class OverrideEnd(NamedTuple):
 
 def daily_pace(spent: int, recent: int, first_used: date, now: float, zone: tzinfo) -> float:
     """`recent` was used since `pace_start`, and `spent` in the period. A newcomer's pace is over its own days."""
-    since = pace_start(day_of(now, zone)) if spent > recent else first_used
-    return recent / max(1, (now - midnight(since, zone)) / SECONDS_A_DAY)
+    return recent / _days_since(None if spent > recent else first_used, now, zone)
+
+
+@lru_cache(64)  # A list of budgets asks the same for thousands.
+def _days_since(day: date | None, now: float, zone: tzinfo) -> float:
+    return max(1, (now - midnight(day or pace_start(day_of(now, zone)), zone)) / SECONDS_A_DAY)
 
 
 def pace_start(today: date) -> date:
@@ -106,14 +114,14 @@ def forecast(
 ) -> Forecast:
     if now >= ends_at:
         return Forecast(0, None, spent)
-
-    def gone_at(left: int) -> float:
-        return now if left <= 0 else now + left / pace * SECONDS_A_DAY if pace > 0 else inf
-
-    runs_out_at, blocked_again_at = gone_at(remaining), None
+    runs_out_at, blocked_again_at = _gone_at(remaining, pace, now), None
     if end and end.at < min(runs_out_at, ends_at):
-        runs_out_at = max(end.at, gone_at(end.remaining))
+        runs_out_at = max(end.at, _gone_at(end.remaining, pace, now))
         blocked_again_at = end.at if runs_out_at == end.at else None
     coming = round(max(0, pace) * (ends_at - now) / SECONDS_A_DAY)
     runs_out_on = day_of(runs_out_at, zone) if runs_out_at < ends_at else None
     return Forecast(min(INT64_MAX, round(pace)), runs_out_on, min(INT64_MAX, spent + coming), blocked_again_at)
+
+
+def _gone_at(left: int, pace: float, now: float) -> float:
+    return now if left <= 0 else now + left / pace * SECONDS_A_DAY if pace > 0 else inf

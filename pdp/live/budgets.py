@@ -109,7 +109,7 @@ class Budgets:
         for _, team, user, model, provider, _, values, micro_usd, tokens, reads, day in self._database.read(
             partial(reports.metered, query=query)
         ):
-            recorded = tuple(zip(names, values.split("\n"), strict=False))
+            recorded = tuple(zip(names, values.split("\n"), strict=False)) if names else ()
             use, user = (
                 (model, provider, recorded, micro_usd, tokens if counts_reads else tokens - reads, day),
                 user if needed["user"] else None,

@@ -77,8 +77,13 @@ class Counting(NamedTuple):
 
     def covers(self, scope: Scope, model: str, provider: str, tags: Tags) -> bool:
         """A record keeps the name that its model had then, which may since have become an alias."""
-        names = (each.resolve(model, _stood_for(tags), provider) for each in (NO_ALIASES, self.catalog))
-        return scope.covers_tags(tags) and (not scope.models or any(map(scope.covers_model, names)))
+        return scope.covers_tags(tags) and (
+            not scope.models
+            or any(
+                scope.covers_model(each.resolve(model, _stood_for(tags), provider))
+                for each in (NO_ALIASES, self.catalog)
+            )
+        )
 
 
 def _stood_for(tags: Tags) -> tuple[str, ...]:
